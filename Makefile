@@ -1,0 +1,65 @@
+# Needs Rust, make and Python 3.10 or later. Everything else is installed under .tools/.
+#
+#   make demo    play the delete/node-sync race on both controllers, then clean up
+#   make dev     leave a cluster, the AWS simulator and Evenkeel running, for kubectl
+#   make test    run every test
+#
+# Set KUBEBUILDER_ASSETS to a folder with etcd and kube-apiserver to use those instead.
+
+PYTHON ?= python3
+
+# Each tool's version is in its folder's name, so that changing one installs it afresh. The
+# harness finds them through the unversioned links that `tools` makes.
+RATTLER       := .tools/rattler-0.28.0
+CONTROL_PLANE := .tools/control-plane-1.34.3
+GO_CONTROLLER := .tools/go-controller-1.25.3
+KUBECTL       := .tools/kubectl-1.34.3
+MOTO          := .tools/moto-5.2.7
+
+version = $(lastword $(subst -, ,$(@D)))
+conda_install = $(RATTLER)/bin/python e2e/tools/conda_install.py $(@D)
+pip_install = $(PYTHON) -m venv $(@D) && $(@D)/bin/pip install --quiet
+finish = ln -sfn $(notdir $(@D)) $(@D:%-$(version)=%) && touch $@
+
+CLUSTER := $(if $(KUBEBUILDER_ASSETS),,$(CONTROL_PLANE)/installed)
+
+.PHONY: demo dev test tools binaries
+
+demo: $(CLUSTER) $(GO_CONTROLLER)/installed binaries
+	@$(BIN)/evenkeel-demo
+
+dev: $(CLUSTER) $(KUBECTL)/installed binaries
+	@$(BIN)/evenkeel-demo --keep-running
+
+test: tools binaries
+	cargo test --workspace
+
+tools: $(CLUSTER) $(GO_CONTROLLER)/installed $(MOTO)/installed
+
+# Always the whole workspace: another selection of packages changes the features of shared
+# dependencies, and the EC2 crate would be built again.
+binaries:
+	cargo build --workspace --bins
+
+BIN := $(or $(CARGO_TARGET_DIR),target)/debug
+
+$(RATTLER)/installed:
+	$(pip_install) py-rattler==$(version)
+	@$(finish)
+
+$(MOTO)/installed:
+	$(pip_install) 'moto[server]==$(version)'
+	@$(finish)
+
+$(CONTROL_PLANE)/installed: | $(RATTLER)/installed
+	$(conda_install) kubernetes-server==$(version) etcd==3.4.16
+	@$(finish)
+
+# The kube-controller-manager of this release has the Go AWS provider built in.
+$(GO_CONTROLLER)/installed: | $(RATTLER)/installed
+	$(conda_install) kubernetes-server==$(version)
+	@$(finish)
+
+$(KUBECTL)/installed: | $(RATTLER)/installed
+	$(conda_install) kubernetes-client==$(version)
+	@$(finish)

@@ -1,0 +1,205 @@
+//! Everything that exists in the account. Actions are synchronous functions of it.
+//!
+//! [`Account::begin`] precedes each action: it catches up with the clock and decides whether the action is stale.
+//! An action validates first and changes afterwards, so a refused one changes nothing.
+
+mod ids;
+mod interfaces;
+mod region;
+mod table;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::Ipv4Addr,
+};
+
+use fastrand::Rng;
+use tokio::time::Instant;
+
+use self::{ids::Ids, region::Region};
+pub(crate) use self::{region::Zone, table::Table};
+use crate::{
+    Api, ApiError, Lag, Settings, Snapshot, Xml, ec2,
+    elb::{self, v2::Registrations},
+    error::Result,
+    snapshot::{
+        ClassicLoadBalancer, Instance, Interface, Listener, NetworkLoadBalancer, NlbState,
+        RouteTable, SecurityGroup, Subnet, TargetGroup,
+    },
+    sts,
+    wire::Params,
+};
+
+/// The number of the simulated account.
+pub const ACCOUNT_ID: &str = "123456789012";
+
+#[derive(Clone)]
+pub(crate) struct Vpc {
+    pub main_route_table: String,
+    pub public_route_table: String,
+    pub default_group: String,
+}
+
+pub(crate) struct Account {
+    pub settings: Settings,
+    pub region: Region,
+    pub ids: Ids,
+    pub now: Instant,
+    /// The lag that applies to the current action.
+    lag: Lag,
+    lag_rng: Rng,
+    pub timing_rng: Rng,
+
+    pub vpcs: BTreeMap<String, Vpc>,
+    pub subnets: BTreeMap<String, Subnet>,
+    pub route_tables: BTreeMap<String, RouteTable>,
+    pub elastic_ips: BTreeMap<String, Ipv4Addr>,
+    /// The maximum size of each list.
+    pub prefix_lists: BTreeMap<String, usize>,
+    pub deleted_certificates: BTreeSet<String>,
+    pub instances: Table<Instance>,
+    pub security_groups: Table<SecurityGroup>,
+    pub interfaces: BTreeMap<String, Interface>,
+
+    /// By name.
+    pub classic: Table<ClassicLoadBalancer>,
+    /// By ARN. Their `listeners` stay empty here, since listeners settle on their own.
+    pub nlbs: Table<NetworkLoadBalancer>,
+    pub listeners: Table<Listener>,
+    /// By ARN. Their `targets` stay empty here, since target states are worked out when asked for.
+    pub target_groups: Table<TargetGroup>,
+    /// By target group ARN.
+    pub registrations: BTreeMap<String, Registrations>,
+
+    /// When each provisioning NLB becomes active.
+    pub provisioning: BTreeMap<String, Instant>,
+    /// When each target group that lost its last listener can be deleted.
+    pub releasing: BTreeMap<String, Instant>,
+    /// When each lingering interface goes.
+    lingering: BTreeMap<String, Instant>,
+}
+
+impl Account {
+    pub fn new(region: &str, settings: Settings, rng: &mut Rng) -> Self {
+        Self {
+            settings,
+            region: Region::new(region),
+            ids: Ids::new(rng.u64(..)),
+            now: Instant::now(),
+            lag: Lag::NONE,
+            lag_rng: rng.fork(),
+            timing_rng: rng.fork(),
+            vpcs: BTreeMap::new(),
+            subnets: BTreeMap::new(),
+            route_tables: BTreeMap::new(),
+            elastic_ips: BTreeMap::new(),
+            prefix_lists: BTreeMap::new(),
+            deleted_certificates: BTreeSet::new(),
+            instances: Table::new("InvalidInstanceID.NotFound", "instance ID"),
+            security_groups: Table::new("InvalidGroup.NotFound", "security group"),
+            interfaces: BTreeMap::new(),
+            classic: Table::new("LoadBalancerNotFound", "load balancer"),
+            nlbs: Table::new("LoadBalancerNotFound", "load balancer"),
+            listeners: Table::new("ListenerNotFound", "listener"),
+            target_groups: Table::new("TargetGroupNotFound", "target group"),
+            registrations: BTreeMap::new(),
+            provisioning: BTreeMap::new(),
+            releasing: BTreeMap::new(),
+            lingering: BTreeMap::new(),
+        }
+    }
+
+    pub fn begin(&mut self, lag: Lag, is_write: bool) {
+        let now = Instant::now();
+        let chance = if is_write { lag.stale_writes } else { lag.stale_reads };
+        // No draw without need: looking at the account from a test must not change the course of a run.
+        let stale = chance > 0.0 && self.lag_rng.f64() < chance;
+        (self.now, self.lag) = (now, lag);
+
+        self.instances.begin(now, stale);
+        self.security_groups.begin(now, stale);
+        self.classic.begin(now, stale);
+        self.nlbs.begin(now, stale);
+        self.listeners.begin(now, stale);
+        self.target_groups.begin(now, stale);
+
+        for (arn, _) in self.provisioning.extract_if(.., |_, until| *until <= now) {
+            if let Some(balancer) = self.nlbs.live.get_mut(&arn) {
+                balancer.state = NlbState::Active;
+            }
+        }
+        self.releasing.retain(|_, until| *until > now);
+        self.remove_lingering(|until| until <= now);
+    }
+
+    /// When a create or delete made now will be seen by every call, or `None` for at once.
+    pub fn settles_at(&mut self) -> Option<Instant> {
+        (self.lag != Lag::NONE).then(|| self.now + self.lag.draw(&mut self.lag_rng))
+    }
+
+    /// When a change made now will be seen by every call, had it come through the API.
+    pub fn settles_under_settings(&mut self) -> Instant {
+        self.now + self.settings.lag.draw(&mut self.lag_rng)
+    }
+
+    /// Runs an action and returns the fields of its result.
+    pub fn apply(
+        &mut self,
+        api: Api,
+        action: &str,
+        params: &BTreeMap<String, String>,
+    ) -> Result<Vec<Xml>> {
+        let params = &Params::new(api, params);
+        match api {
+            Api::Ec2 => ec2::apply(self, action, params),
+            Api::Elb => elb::classic::apply(self, action, params),
+            Api::ElbV2 => elb::v2::apply(self, action, params),
+            Api::Sts => sts::apply(self, action, params),
+        }
+    }
+
+    pub fn vpc(&self, id: &str) -> Result<&Vpc> {
+        self.vpcs.get(id).ok_or_else(|| not_found("InvalidVpcID.NotFound", "vpc ID", id))
+    }
+
+    pub fn subnet(&self, id: &str) -> Result<&Subnet> {
+        self.subnets.get(id).ok_or_else(|| not_found("InvalidSubnetID.NotFound", "subnet ID", id))
+    }
+
+    pub fn snapshot(&self) -> Snapshot {
+        let nlbs = self.nlbs.live.values().map(|balancer| {
+            let listeners = self
+                .listeners_of(&balancer.arn)
+                .map(|listener| (listener.port, listener.clone()))
+                .collect();
+            (balancer.name.clone(), NetworkLoadBalancer { listeners, ..balancer.clone() })
+        });
+        let target_groups = self.target_groups.live.values().map(|group| {
+            (
+                group.name.clone(),
+                TargetGroup { targets: elb::v2::targets_of(self, group), ..group.clone() },
+            )
+        });
+        Snapshot {
+            classic_load_balancers: self.classic.live.clone(),
+            network_load_balancers: nlbs.collect(),
+            target_groups: target_groups.collect(),
+            security_groups: self.security_groups.live.clone(),
+            instances: self.instances.live.clone(),
+            subnets: self.subnets.clone(),
+            route_tables: self.route_tables.clone(),
+            interfaces: self.interfaces.clone(),
+        }
+    }
+
+    /// An NLB's true listeners. Their ARNs extend its own, so they are neighbours in the table.
+    pub fn listeners_of(&self, balancer_arn: &str) -> impl Iterator<Item = &Listener> {
+        let from = self.listeners.live.range(elb::v2::listener_arn_prefix(balancer_arn)..);
+        from.map(|(_, listener)| listener)
+            .take_while(move |listener| listener.load_balancer_arn == balancer_arn)
+    }
+}
+
+pub(crate) fn not_found(code: &str, noun: &str, id: &str) -> ApiError {
+    ApiError::new(code, format!("The {noun} '{id}' does not exist"))
+}

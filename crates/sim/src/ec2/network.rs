@@ -1,0 +1,204 @@
+//! Zones, subnets and network interfaces, which the API only describes.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::Ipv4Addr,
+};
+
+use super::{
+    filters::{self, Field, one},
+    security_groups, tags,
+};
+use crate::{
+    ACCOUNT_ID, Xml,
+    account::{Account, Zone},
+    error::Result,
+    snapshot::{Instance, InstanceState, Interface, Subnet, ZoneType},
+    wire::{CREATED, Paging, Params, fields},
+};
+
+pub(super) fn describe_zones(account: &Account, params: &Params) -> Result<Vec<Xml>> {
+    const FILTERS: &[Field<Zone>] = &[
+        ("zone-name", |it| one(&it.name)),
+        ("zone-id", |it| one(&it.id)),
+        ("zone-type", |it| one(&it.kind)),
+        ("state", |_| one("available")),
+    ];
+    let mut zones = filters::select(
+        &account.region.zones,
+        &params.strings("ZoneName"),
+        "InvalidParameterValue",
+    )?;
+    let ids = params.strings("ZoneId");
+    zones.retain(|zone| ids.is_empty() || ids.contains(&zone.id.as_str()));
+    let zones = filters::apply(params, zones, FILTERS, None)?.into_iter().map(|zone| {
+        fields![
+            "zoneName" => &zone.name,
+            "zoneId" => &zone.id,
+            "zoneState" => "available",
+            "zoneType" => zone.kind,
+            "regionName" => &account.region.name,
+            "groupName" => &account.region.name,
+            "networkBorderGroup" => &account.region.name,
+            "optInStatus" => if zone.kind == ZoneType::AvailabilityZone { "opt-in-not-required" } else { "opted-in" },
+            Xml::items("messageSet", []),
+        ]
+    });
+    Ok(vec![Xml::items("availabilityZoneInfo", zones)])
+}
+
+pub(super) fn describe_subnets(account: &Account, params: &Params) -> Result<Vec<Xml>> {
+    const FILTERS: &[Field<Subnet>] = &[
+        ("subnet-id", |it| one(&it.id)),
+        ("vpc-id", |it| one(&it.vpc_id)),
+        ("availability-zone", |it| one(&it.zone)),
+        ("cidr-block", |it| one(&it.cidr)),
+        ("state", |_| one("available")),
+    ];
+    let subnets =
+        filters::select(&account.subnets, &params.strings("SubnetId"), "InvalidSubnetID.NotFound")?;
+    let found = filters::apply(params, subnets, FILTERS, Some(|it| &it.tags))?;
+    let (page, token) =
+        Paging::ec2(params, 5..=1000, account.settings.short_pages)?.cut(found, |it| &it.id);
+    let subnets = page.into_iter().map(|subnet| {
+        fields![
+            "subnetId" => &subnet.id,
+            "subnetArn" => account.region.arn("ec2", &format!("subnet/{}", subnet.id)),
+            "state" => "available",
+            "ownerId" => ACCOUNT_ID,
+            "vpcId" => &subnet.vpc_id,
+            "cidrBlock" => subnet.cidr,
+            Xml::items("ipv6CidrBlockAssociationSet", []),
+            "availableIpAddressCount" => subnet.free_addresses,
+            "availabilityZone" => &subnet.zone,
+            "availabilityZoneId" => account.region.zone_id(&subnet.zone),
+            "defaultForAz" => false,
+            "mapPublicIpOnLaunch" => account.route_tables.values().any(|table| table.subnets.contains(&subnet.id)),
+            "ipv6Native" => false,
+            tags::render(&subnet.tags),
+        ]
+    });
+    Ok(fields![Xml::items("subnetSet", subnets), token])
+}
+
+pub(super) fn describe_interfaces(account: &Account, params: &Params) -> Result<Vec<Xml>> {
+    let known: &[Field<Eni>] = &[
+        ("network-interface-id", |it| one(it.id)),
+        ("description", |it| one(it.description)),
+        ("interface-type", |it| one(it.kind())),
+        ("vpc-id", |it| one(it.vpc_id)),
+        ("subnet-id", |it| one(it.subnet_id)),
+        ("group-id", |it| it.groups.iter().cloned().collect()),
+        ("private-ip-address", |it| one(&it.private_ip)),
+        ("addresses.private-ip-address", |it| one(&it.private_ip)),
+        ("association.allocation-id", |it| it.allocation_id.map(one).unwrap_or_default()),
+        ("attachment.instance-id", |it| {
+            it.instance.map(|instance| one(&instance.id)).unwrap_or_default()
+        }),
+        ("attachment.status", |_| one("attached")),
+        ("status", |_| one("in-use")),
+    ];
+    let of_instances = account.instances.all_seen().filter_map(Eni::of_instance);
+    let of_balancers =
+        account.interfaces.values().map(|interface| Eni::of_balancer(account, interface));
+    let all: BTreeMap<_, _> =
+        of_instances.chain(of_balancers).map(|eni| (eni.id.to_owned(), eni)).collect();
+    let chosen = filters::select(
+        &all,
+        &params.strings("NetworkInterfaceId"),
+        "InvalidNetworkInterfaceID.NotFound",
+    )?;
+    let found = filters::apply(params, chosen, known, None)?;
+    let (page, token) =
+        Paging::ec2(params, 5..=1000, account.settings.short_pages)?.cut(found, |it| it.id);
+    let interfaces = page.into_iter().map(|eni| {
+        let zone = account.subnets.get(eni.subnet_id).map(|subnet| &subnet.zone);
+        fields![eni.render(account), Xml::optional("availabilityZone", zone), "requesterManaged" => eni.instance.is_none()]
+    });
+    Ok(fields![Xml::items("networkInterfaceSet", interfaces), token])
+}
+
+/// A network interface of an instance or of a load balancer.
+pub(super) struct Eni<'a> {
+    id: &'a str,
+    description: &'a str,
+    vpc_id: &'a str,
+    subnet_id: &'a str,
+    private_ip: Ipv4Addr,
+    public_ip: Option<Ipv4Addr>,
+    allocation_id: Option<&'a str>,
+    groups: &'a BTreeSet<String>,
+    instance: Option<&'a Instance>,
+}
+
+impl<'a> Eni<'a> {
+    pub fn of_instance(instance: &'a Instance) -> Option<Self> {
+        (instance.state != InstanceState::Terminated).then_some(Self {
+            id: &instance.interface_id,
+            description: "",
+            vpc_id: &instance.vpc_id,
+            subnet_id: &instance.subnet_id,
+            private_ip: instance.private_ip,
+            public_ip: instance.public_ip,
+            allocation_id: None,
+            groups: &instance.security_groups,
+            instance: Some(instance),
+        })
+    }
+
+    fn of_balancer(account: &'a Account, interface: &'a Interface) -> Self {
+        let allocation_id = interface.allocation_id.as_deref();
+        Self {
+            id: &interface.id,
+            description: &interface.description,
+            vpc_id: account.subnets.get(&interface.subnet_id).map_or("", |subnet| &subnet.vpc_id),
+            subnet_id: &interface.subnet_id,
+            private_ip: interface.private_ip,
+            public_ip: allocation_id.and_then(|id| account.elastic_ips.get(id)).copied(),
+            allocation_id,
+            groups: &interface.security_groups,
+            instance: None,
+        }
+    }
+
+    fn kind(&self) -> &'static str {
+        if self.description.starts_with("ELB net/") { "network_load_balancer" } else { "interface" }
+    }
+
+    pub fn render(&self, account: &Account) -> Vec<Xml> {
+        let association = self.public_ip.map(|ip| {
+            let name = account.region.public_dns_name(ip);
+            let allocation = Xml::optional("allocationId", self.allocation_id);
+            Xml::node("association", fields!["publicIp" => ip, "publicDnsName" => name, allocation])
+        });
+        let address = fields![
+            "privateIpAddress" => self.private_ip,
+            "privateDnsName" => account.region.private_dns_name(self.private_ip),
+            association,
+        ];
+        let attachment = fields![
+            "attachmentId" => self.id.replacen("eni", "eni-attach", 1),
+            Xml::optional("instanceId", self.instance.map(|instance| &instance.id)),
+            "deviceIndex" => u8::from(self.instance.is_none()),
+            "networkCardIndex" => 0,
+            "status" => "attached",
+            "attachTime" => CREATED,
+        ];
+        fields![
+            "networkInterfaceId" => self.id,
+            "description" => self.description,
+            "interfaceType" => self.kind(),
+            "ownerId" => ACCOUNT_ID,
+            "vpcId" => self.vpc_id,
+            "subnetId" => self.subnet_id,
+            "status" => "in-use",
+            Xml::optional("macAddress", self.instance.map(|instance| &instance.mac)),
+            "sourceDestCheck" => self.instance.is_none_or(|instance| instance.source_dest_check),
+            address.clone(),
+            Xml::items("privateIpAddressesSet", [fields![address, "primary" => true]]),
+            Xml::items("ipv6AddressesSet", []),
+            security_groups::render_memberships(account, self.groups),
+            Xml::node("attachment", attachment),
+        ]
+    }
+}

@@ -1,0 +1,78 @@
+//! What the demo prints, made to fit a terminal of 100 columns.
+
+use comfy_table::{Table, presets};
+use evenkeel_e2e::race::Ending;
+use evenkeel_e2e::{Inventory, Kind, Resource};
+use evenkeel_sim::{Call, Outcome};
+use k8s_openapi::api::core::v1::Service;
+use kube::ResourceExt;
+
+/// Each load balancer, and a count of what else was made for them.
+pub fn account(now: &Inventory, before: &Inventory, services: &[Service]) -> String {
+    let mut table = table(["Service", "Load balancer", "Port → nodePort", "Health check", "Nodes"]);
+    for service in services {
+        let Ok(balancer) = now.load_balancer(service) else { continue };
+        let listeners = &balancer.listeners;
+        table.add_row([
+            service.name_any(),
+            format!("{:?} {}", balancer.kind, short(&balancer.name)),
+            lines(listeners.iter().map(|it| format!("{} → {}", it.port, it.node_port))),
+            lines(listeners.iter().map(|it| it.health_check.clone())),
+            lines(listeners.iter().map(|it| it.targets.len().to_string())),
+        ]);
+    }
+    format!("{table}\nIn all: {}", tally(&now.added_since(before)).replace('\n', ", "))
+}
+
+pub fn race(kind: Kind, go: &Ending, evenkeel: &Ending) -> Table {
+    let mut table = table([&format!("{kind:?}"), "Go controller (1.25)", "Evenkeel"]);
+    let mut row = |label: &str, cell: fn(&Ending) -> String| {
+        table.add_row([label.to_owned(), cell(go), cell(evenkeel)]);
+    };
+    row("Held reply", |ending| ending.held.action.clone());
+    row("Meanwhile", |ending| actions(&ending.meanwhile));
+    row("Afterwards", |ending| actions(&ending.afterwards));
+    row("Service", |ending| if ending.service_is_gone { "gone" } else { "STUCK" }.to_owned());
+    row("Left behind", |ending| tally(&ending.left_behind));
+    table
+}
+
+/// One line for each run of equal calls.
+pub fn actions(calls: &[Call]) -> String {
+    let runs = calls.chunk_by(|a, b| a.action == b.action && a.outcome == b.outcome);
+    lines(runs.filter_map(|run| {
+        let Call { action, outcome, .. } = run.first()?;
+        let times = if run.len() > 1 { format!(" ×{}", run.len()) } else { String::new() };
+        Some(match outcome {
+            Outcome::Error(code) => format!("{action}{times}\n  ✗ {code}"),
+            _ => format!("{action}{times}"),
+        })
+    }))
+}
+
+fn tally(resources: &[Resource]) -> String {
+    let noun = |resource: &Resource| match resource {
+        Resource::LoadBalancer(..) => "load balancer",
+        Resource::TargetGroup(_) => "target group",
+        Resource::SecurityGroup(_) => "security group",
+        Resource::Rule { .. } => "rule",
+    };
+    lines(resources.chunk_by(|a, b| noun(a) == noun(b)).filter_map(|run| {
+        let plural = if run.len() > 1 { "s" } else { "" };
+        Some(format!("{} {}{plural}", run.len(), noun(run.first()?)))
+    }))
+}
+
+fn table<const N: usize>(header: [&str; N]) -> Table {
+    let mut table = Table::new();
+    table.load_style(presets::UTF8_FULL).set_header(header);
+    table
+}
+
+fn lines(lines: impl Iterator<Item = String>) -> String {
+    lines.reduce(|text, line| format!("{text}\n{line}")).unwrap_or_else(|| "nothing".to_owned())
+}
+
+fn short(name: &str) -> String {
+    name.chars().take(8).chain(['…']).collect()
+}

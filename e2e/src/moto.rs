@@ -1,0 +1,57 @@
+//! moto, an AWS mock that others wrote, as a check on our own simulator.
+//!
+//! The account is furnished and read with boto3, so no code of ours stands on both sides.
+
+use anyhow::{Result, ensure};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use crate::cluster::Cluster;
+use crate::controller::{CLUSTER_ID, Cloud, REGION};
+use crate::inventory::Inventory;
+use crate::objects::Machine;
+use crate::sandbox::{Process, Sandbox};
+use crate::tools;
+
+const SCRIPT: &str = include_str!("../tools/moto_account.py");
+
+pub struct Moto {
+    pub cloud: Cloud,
+    /// One in each zone.
+    pub machines: [Machine; 3],
+    _server: Process,
+}
+
+impl Moto {
+    pub async fn start(cluster: &Cluster) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Furnished {
+            cloud: Cloud,
+            machines: [Machine; 3],
+        }
+
+        let sandbox = &cluster.sandbox;
+        let mut command = sandbox.command(&tools::moto("moto_server")?);
+        command.args(["--host=127.0.0.1", "--port=0"]).env("AWS_EC2_METADATA_DISABLED", "true");
+        let mut server = sandbox.spawn("moto", &mut command)?;
+        let url = server.logged("Running on ").await?;
+        let Furnished { cloud, machines } = script(sandbox, url.trim(), "furnish").await?;
+        Ok(Self { cloud, machines, _server: server })
+    }
+
+    pub async fn inventory(&self, cluster: &Cluster) -> Result<Inventory> {
+        script(&cluster.sandbox, &self.cloud.url, "inventory").await
+    }
+}
+
+async fn script<T: DeserializeOwned>(sandbox: &Sandbox, url: &str, task: &str) -> Result<T> {
+    let mut command = tokio::process::Command::from(sandbox.command(&tools::moto("python")?));
+    let output = command
+        .args(["-c", SCRIPT, task, url, REGION, CLUSTER_ID])
+        .env("AWS_EC2_METADATA_DISABLED", "true")
+        .kill_on_drop(true)
+        .output()
+        .await?;
+    ensure!(output.status.success(), "{task}: {}", String::from_utf8_lossy(&output.stderr));
+    Ok(serde_json::from_slice(&output.stdout)?)
+}

@@ -74,7 +74,11 @@ spelled!(
 spelled!(NlbState { Provisioning = "provisioning", Active = "active" });
 spelled!(TargetType { Instance = "instance", Ip = "ip" });
 spelled!(TargetState { Initial = "initial", Healthy = "healthy", Unused = "unused", Draining = "draining" });
-spelled!(ZoneType { AvailabilityZone = "availability-zone", LocalZone = "local-zone", WavelengthZone = "wavelength-zone" });
+spelled!(ZoneType {
+    AvailabilityZone = "availability-zone",
+    LocalZone = "local-zone",
+    WavelengthZone = "wavelength-zone",
+});
 spelled!(InstanceState {
     Pending = "pending",
     Running = "running",

@@ -113,7 +113,8 @@ pub(super) fn describe_interfaces(account: &Account, params: &Params) -> Result<
         Paging::ec2(params, 5..=1000, account.settings.short_pages)?.cut(found, |it| it.id);
     let interfaces = page.into_iter().map(|eni| {
         let zone = account.subnets.get(eni.subnet_id).map(|subnet| &subnet.zone);
-        fields![eni.render(account), Xml::optional("availabilityZone", zone), "requesterManaged" => eni.instance.is_none()]
+        let managed = eni.instance.is_none();
+        fields![eni.render(account), Xml::optional("availabilityZone", zone), "requesterManaged" => managed]
     });
     Ok(fields![Xml::items("networkInterfaceSet", interfaces), token])
 }

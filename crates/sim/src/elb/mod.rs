@@ -90,7 +90,7 @@ fn check_subnets<'a>(
         ensure!(
             in_use(id) || *free_addresses >= MIN_FREE_ADDRESSES,
             "InvalidSubnet",
-            "Not enough IP space available in {id}. ELB requires at least {MIN_FREE_ADDRESSES} free IP addresses in each subnet."
+            "Not enough IP space available in {id}. ELB requires at least {MIN_FREE_ADDRESSES} free IP addresses."
         );
     }
     Ok(first.vpc_id.clone())

@@ -1,0 +1,174 @@
+//! As much of an API server as the controller can tell apart from a real one: resource versions,
+//! watches, finalizers and the status patch. It validates and defaults nothing; the black-box
+//! tests cover that on the real thing.
+
+mod routes;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::sync::mpsc;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Resource {
+    Services,
+    Nodes,
+    Events,
+    Leases,
+}
+
+/// Objects are keyed by name alone, so a test must not use one name in two namespaces.
+#[derive(Clone)]
+pub struct ApiServer(Arc<Mutex<Store>>);
+
+struct Store {
+    objects: BTreeMap<(Resource, String), Value>,
+    /// Every watch event so far. The n-th made resource version n.
+    history: Vec<(Resource, Value)>,
+    watches: Vec<Watch>,
+    /// The write requests received, whether or not they changed anything.
+    writes: Vec<Resource>,
+    refusals_left: usize,
+    uids: fastrand::Rng,
+}
+
+struct Watch {
+    resource: Resource,
+    events: mpsc::UnboundedSender<Value>,
+    stalled: bool,
+}
+
+impl ApiServer {
+    pub(crate) fn new(seed: u64) -> Self {
+        Self(Arc::new(Mutex::new(Store {
+            objects: BTreeMap::new(),
+            history: Vec::new(),
+            watches: Vec::new(),
+            writes: Vec::new(),
+            refusals_left: 0,
+            uids: fastrand::Rng::with_seed(seed),
+        })))
+    }
+
+    pub fn get(&self, resource: Resource, name: &str) -> Option<Value> {
+        self.0.lock().get(resource, name)
+    }
+
+    pub fn list(&self, resource: Resource) -> Vec<Value> {
+        self.0.lock().list(resource)
+    }
+
+    pub fn create(&self, resource: Resource, object: Value) -> Value {
+        self.0.lock().create(resource, object).expect("the name is taken")
+    }
+
+    /// Applies a JSON merge patch, which may touch anything: status and finalizers too.
+    pub fn patch(&self, resource: Resource, name: &str, patch: &Value) {
+        let mut object = self.get(resource, name).expect("nothing to patch");
+        json_patch::merge(&mut object, patch);
+        self.replace(resource, object);
+    }
+
+    pub(crate) fn replace(&self, resource: Resource, object: Value) {
+        self.0.lock().update(resource, object);
+    }
+
+    /// The object stays for as long as it has a finalizer.
+    pub fn delete(&self, resource: Resource, name: &str) {
+        let patch = json!({"metadata": {"deletionTimestamp": "2030-01-01T00:00:00Z"}});
+        self.patch(resource, name, &patch);
+    }
+
+    /// How many write requests clients have sent.
+    pub fn writes(&self, resource: Resource) -> usize {
+        self.0.lock().writes.iter().filter(|written| **written == resource).count()
+    }
+
+    /// Answers the next writes to Services with a server error.
+    pub fn refuse_service_writes(&self, count: usize) {
+        self.0.lock().refusals_left = count;
+    }
+
+    /// The open watches stay open and deliver nothing more.
+    pub fn stall_watches(&self) {
+        self.0.lock().watches.iter_mut().for_each(|watch| watch.stalled = true);
+    }
+
+    /// Ends the open watches with 410 Gone, which makes their clients list again.
+    pub fn expire_watches(&self) {
+        let gone = routes::status(http::StatusCode::GONE, "Expired", "too old resource version");
+        for watch in self.0.lock().watches.drain(..) {
+            watch.events.send(json!({"type": "ERROR", "object": gone})).ok();
+        }
+    }
+}
+
+impl Store {
+    fn get(&self, resource: Resource, name: &str) -> Option<Value> {
+        self.objects.get(&(resource, name.to_owned())).cloned()
+    }
+
+    fn list(&self, resource: Resource) -> Vec<Value> {
+        let of_kind = self.objects.iter().filter(|((kind, _), _)| *kind == resource);
+        of_kind.map(|(_, object)| object.clone()).collect()
+    }
+
+    /// `None` if the name is taken.
+    fn create(&mut self, resource: Resource, mut object: Value) -> Option<Value> {
+        let metadata = &mut object["metadata"];
+        if let Some(prefix) = metadata["generateName"].as_str() {
+            metadata["name"] = format!("{prefix}{:08}", self.history.len()).into();
+        }
+        if metadata["uid"].is_null() {
+            metadata["uid"] = uuid::Uuid::from_u128(self.uids.u128(..)).to_string().into();
+        }
+        let is_free = self.get(resource, name_of(&object)).is_none();
+        is_free.then(|| self.commit(resource, "ADDED", object))
+    }
+
+    fn update(&mut self, resource: Resource, object: Value) -> Value {
+        let metadata = &object["metadata"];
+        if !metadata["deletionTimestamp"].is_null() && items(&metadata["finalizers"]).is_empty() {
+            self.commit(resource, "DELETED", object)
+        } else if self.get(resource, name_of(&object)).as_ref() == Some(&object) {
+            object
+        } else {
+            self.commit(resource, "MODIFIED", object)
+        }
+    }
+
+    fn commit(&mut self, resource: Resource, change: &str, mut object: Value) -> Value {
+        object["metadata"]["resourceVersion"] = (self.history.len() + 1).to_string().into();
+        let key = (resource, name_of(&object).to_owned());
+        match change {
+            "DELETED" => self.objects.remove(&key),
+            _ => self.objects.insert(key, object.clone()),
+        };
+        let event = json!({"type": change, "object": object});
+        self.watches.retain(|watch| {
+            watch.resource != resource || watch.stalled || watch.events.send(event.clone()).is_ok()
+        });
+        self.history.push((resource, event));
+        object
+    }
+
+    fn watch(&mut self, resource: Resource, after: usize) -> mpsc::UnboundedReceiver<Value> {
+        let (events, receiver) = mpsc::unbounded_channel();
+        for (_, missed) in self.history[after..].iter().filter(|(kind, _)| *kind == resource) {
+            events.send(missed.clone()).unwrap();
+        }
+        self.watches.push(Watch { resource, events, stalled: false });
+        receiver
+    }
+}
+
+fn name_of(object: &Value) -> &str {
+    object["metadata"]["name"].as_str().expect("an object needs a name")
+}
+
+/// The items of a list that may be absent.
+pub(crate) fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}

@@ -1,0 +1,138 @@
+//! The HTTP side of the API server. It forbids whatever the Go controller's role does.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::time::Duration;
+
+use axum::body::Body;
+use futures::StreamExt;
+use http::request::Parts;
+use http::{Response, StatusCode};
+use serde_json::{Value, json};
+
+use super::{ApiServer, Resource, Store, items};
+
+/// An error is a `Status` object.
+type Answer = Result<Value, Value>;
+type Query = BTreeMap<String, String>;
+
+impl ApiServer {
+    pub(crate) fn answer(&self, request: &Parts, body: &[u8]) -> Response<Body> {
+        let query = request.uri.query().unwrap_or_default();
+        let query: Query = form_urlencoded::parse(query.as_bytes()).into_owned().collect();
+        let (resource, path) = locate(request.uri.path());
+        let mut store = self.0.lock();
+        if query.contains_key("watch") {
+            return Response::new(store.stream(resource, &query));
+        }
+        let body = serde_json::from_slice(body).unwrap_or_default();
+        let (code, object) = match store.serve(request.method.as_str(), resource, &path, body) {
+            Ok(object) => (200, object),
+            Err(status) => (u16::try_from(status["code"].as_u64().unwrap()).unwrap(), status),
+        };
+        Response::builder().status(code).body(object.to_string().into()).unwrap()
+    }
+}
+
+/// The resource that a path names, and the segments after it.
+fn locate(path: &str) -> (Resource, Vec<&str>) {
+    let mut segments = path.split('/');
+    let resource = segments.find_map(|segment| match segment {
+        "services" => Some(Resource::Services),
+        "nodes" => Some(Resource::Nodes),
+        "events" => Some(Resource::Events),
+        "leases" => Some(Resource::Leases),
+        _ => None,
+    });
+    (resource.expect("an unknown resource"), segments.collect())
+}
+
+impl Store {
+    fn stream(&mut self, resource: Resource, query: &Query) -> Body {
+        let mut events = self.watch(resource, query["resourceVersion"].parse().unwrap());
+        let timeout = Duration::from_secs(query["timeoutSeconds"].parse().unwrap());
+        let events = futures::stream::poll_fn(move |context| events.poll_recv(context));
+        let lines = events.map(|event| Ok::<_, Infallible>(format!("{event}\n")));
+        Body::from_stream(lines.take_until(tokio::time::sleep(timeout)))
+    }
+
+    fn serve(&mut self, method: &str, resource: Resource, path: &[&str], body: Value) -> Answer {
+        use Resource::{Events, Leases, Nodes, Services};
+        if method != "GET" {
+            self.writes.push(resource);
+        }
+        match (method, resource, path) {
+            ("GET", Services | Nodes, []) => {
+                let metadata = json!({"resourceVersion": self.history.len().to_string()});
+                Ok(json!({"metadata": metadata, "items": self.list(resource)}))
+            }
+            ("PATCH", Services, _) if self.refusals_left > 0 => {
+                self.refusals_left -= 1;
+                Err(status(StatusCode::INTERNAL_SERVER_ERROR, "InternalError", "etcd timed out"))
+            }
+            ("PATCH", Services, [name, "status"]) => {
+                let patched = patch_status(self.find(resource, name)?, &body)?;
+                Ok(self.update(resource, patched))
+            }
+            ("POST", Events | Leases, []) => self
+                .create(resource, body)
+                .ok_or_else(|| status(StatusCode::CONFLICT, "AlreadyExists", "it already exists")),
+            ("PATCH", Events, [name]) => {
+                let mut event = self.find(resource, name)?;
+                json_patch::merge(&mut event, &body);
+                Ok(self.update(resource, event))
+            }
+            ("GET", Leases, [name]) => self.find(resource, name),
+            ("PUT", Leases, [name]) => {
+                let version = |lease: &Value| lease["metadata"]["resourceVersion"].clone();
+                if version(&self.find(resource, name)?) != version(&body) {
+                    return Err(status(StatusCode::CONFLICT, "Conflict", "it has been modified"));
+                }
+                Ok(self.update(resource, body))
+            }
+            _ => Err(status(StatusCode::FORBIDDEN, "Forbidden", "the role does not allow this")),
+        }
+    }
+
+    fn find(&self, resource: Resource, name: &str) -> Answer {
+        self.get(resource, name).ok_or_else(|| status(StatusCode::NOT_FOUND, "NotFound", name))
+    }
+}
+
+/// A strategic merge, for the two lists of a Service that merge: finalizers and conditions.
+fn patch_status(mut service: Value, patch: &Value) -> Answer {
+    let invalid = |message| Err(status(StatusCode::UNPROCESSABLE_ENTITY, "Invalid", message));
+    let (metadata, change) = (&mut service["metadata"], &patch["metadata"]);
+    if change.get("uid").is_some_and(|uid| *uid != metadata["uid"]) {
+        return invalid("metadata.uid: field is immutable");
+    }
+    let mut finalizers = items(&metadata["finalizers"]).to_vec();
+    finalizers.retain(|name| !items(&change["$deleteFromPrimitiveList/finalizers"]).contains(name));
+    for name in items(&change["finalizers"]) {
+        if finalizers.contains(name) {
+            continue;
+        }
+        if metadata.get("deletionTimestamp").is_some() {
+            return invalid("no new finalizers can be added if the object is being deleted");
+        }
+        finalizers.push(name.clone());
+    }
+    metadata["finalizers"] = finalizers.into();
+
+    let mut conditions = items(&service["status"]["conditions"]).to_vec();
+    for condition in items(&patch["status"]["conditions"]) {
+        conditions.retain(|old| old["type"] != condition["type"]);
+        conditions.extend((condition["$patch"] != "delete").then(|| condition.clone()));
+    }
+    json_patch::merge(&mut service["status"], &patch["status"]);
+    service["status"]["conditions"] = conditions.into();
+    let has_address = !items(&service["status"]["loadBalancer"]["ingress"]).is_empty();
+    if has_address && service["spec"]["type"] != "LoadBalancer" {
+        return invalid("status.loadBalancer.ingress: only for type LoadBalancer");
+    }
+    Ok(service)
+}
+
+pub(super) fn status(code: StatusCode, reason: &str, message: &str) -> Value {
+    json!({"status": "Failure", "code": code.as_u16(), "reason": reason, "message": message})
+}

@@ -1,0 +1,39 @@
+//! The whole controller in one process: one thread, tokio's paused clock, no sockets.
+//!
+//! ```text
+//! test ──> ApiServer <──┐
+//!   │                   Link <── Replica (the real core, provider and SDK)
+//!   └────> Sim <────────┘
+//! ```
+//!
+//! A [`World`] holds all of these. Ten simulated minutes cost milliseconds, so tests wait for
+//! back-offs, periodic checks and lingering interfaces at their real lengths. A failing test
+//! prints the AWS calls and Events that led to it.
+//!
+//! `EVENKEEL_SEED` picks other latencies and lags, and `RUST_LOG` shows the controller's log.
+
+#![allow(
+    clippy::expect_used,
+    clippy::indexing_slicing,
+    clippy::panic,
+    clippy::unwrap_used,
+    reason = "a panic is how a test fails"
+)]
+
+mod api_server;
+mod balancer;
+mod link;
+mod manifest;
+mod observations;
+mod outsider;
+mod replica;
+mod world;
+
+pub use api_server::{ApiServer, Resource};
+pub use balancer::{Balancer, Listener};
+pub use link::Moment;
+pub use manifest::{FINALIZER, KINDS, Kind, Manifest, Service};
+pub use observations::{Mark, Traffic};
+pub use outsider::GoBuilt;
+pub use replica::{LEASE, LEASE_DURATION, RENEW_DEADLINE, RETRY_PERIOD, Replica};
+pub use world::{CHECK_PERIOD, World};

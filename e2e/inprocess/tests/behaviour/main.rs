@@ -1,0 +1,25 @@
+//! What the controller does, seen from the API server and from the AWS account.
+
+#![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
+
+mod attributes;
+mod bad_input;
+mod crashes;
+mod deletion;
+mod drift;
+mod health_checks;
+mod leadership;
+mod listeners;
+mod names;
+mod node_rules;
+mod nodes;
+mod ordering;
+mod other_controllers;
+mod prelude;
+mod scale;
+mod scheme;
+mod security_groups;
+mod source_ranges;
+mod subnets;
+mod tags;
+mod takeover;

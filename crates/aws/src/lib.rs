@@ -1,1 +1,35 @@
+//! Load balancers on AWS.
+//!
+//! ```text
+//!  spec ────┐
+//!           ├─> plan (pure) ─> execute ─> node_groups (one owner for shared rules)
+//!  observe ─┘                     │            │
+//!     └────────────> api <────────┴────────────┘
+//!                     └─> gateway (pacing, retries, deadlines, the fence)
+//! ```
+//!
+//! `api` is the only module that knows the SDK's request and reply shapes; everything above it
+//! speaks `model`. `provider` takes one Service through these stages.
 
+mod api;
+mod cluster;
+mod config;
+mod execute;
+mod gateway;
+mod instances;
+mod memory;
+mod model;
+mod node_groups;
+mod observe;
+mod plan;
+mod provider;
+mod record;
+mod security_groups;
+mod shared;
+mod spec;
+mod targets;
+
+pub use api::connect::{ConnectError, sdk_defaults};
+pub use config::{CloudConfig, ConfigError};
+pub use gateway::RateLimit;
+pub use provider::{Options, Provider};

@@ -1,0 +1,242 @@
+//! EC2: instances, subnets and security groups.
+//!
+//! Filters only ever hold ids. Names are matched here, where `*` and `?` are not wildcards.
+
+use std::collections::BTreeMap;
+
+use aws_sdk_ec2::types as sdk;
+use futures::future::try_join3;
+
+use super::{Aws, all_pages, required, rules, send, strings, tag};
+use crate::gateway::{Action, Api, Cause, Result, Tolerate};
+use crate::model::{
+    GroupId, Instance, InstanceId, InstanceState, Rules, SecurityGroup, Subnet, Tags, VpcId,
+};
+
+const PAGE_SIZE: i32 = 1000;
+
+impl Aws<'_> {
+    /// AWS's limit on the values in one filter.
+    pub const MAX_INSTANCES_PER_CALL: usize = 200;
+
+    /// By filter, which omits an unknown id where a list of ids would fail as a whole.
+    pub async fn instances(self, ids: &[InstanceId]) -> Result<Vec<Instance>> {
+        all_pages(|token| async move {
+            let request =
+                self.clients.ec2.describe_instances().filters(filter("instance-id", strings(ids)));
+            let page = send!(
+                self,
+                Ec2,
+                "DescribeInstances",
+                request.max_results(PAGE_SIZE).set_next_token(token)
+            )?;
+            let instances = page.reservations().iter().flat_map(sdk::Reservation::instances);
+            Ok((instances.filter_map(instance).collect(), page.next_token))
+        })
+        .await
+    }
+
+    pub async fn subnets(self, vpc: &VpcId) -> Result<Vec<Subnet>> {
+        let ec2 = &self.clients.ec2;
+        let subnets = all_pages(|token| async move {
+            let page = send!(
+                self,
+                Ec2,
+                "DescribeSubnets",
+                ec2.describe_subnets().filters(in_vpc(vpc)).set_next_token(token)
+            )?;
+            Ok((page.subnets.unwrap_or_default(), page.next_token))
+        });
+        let tables = all_pages(|token| async move {
+            let request = ec2.describe_route_tables().filters(in_vpc(vpc)).set_next_token(token);
+            let page = send!(self, Ec2, "DescribeRouteTables", request)?;
+            Ok((page.route_tables.unwrap_or_default(), page.next_token))
+        });
+        // Policies written for Kubernetes 1.25 and earlier do not grant this one.
+        let zones = async {
+            send!(self, Ec2, "DescribeAvailabilityZones", ec2.describe_availability_zones())
+                .tolerate(Cause::Denied)
+        };
+        let (subnets, tables, zones) = try_join3(subnets, tables, zones).await?;
+        let zones = zones.and_then(|reply| reply.availability_zones).unwrap_or_default();
+        Ok(subnets.iter().filter_map(|found| subnet(found, &tables, &zones)).collect())
+    }
+
+    pub async fn security_groups(self, vpc: &VpcId) -> Result<BTreeMap<GroupId, SecurityGroup>> {
+        let groups = all_pages(|token| async move {
+            let request = self.clients.ec2.describe_security_groups().filters(in_vpc(vpc));
+            let page = send!(
+                self,
+                Ec2,
+                "DescribeSecurityGroups",
+                request.max_results(PAGE_SIZE).set_next_token(token)
+            )?;
+            Ok((
+                page.security_groups().iter().filter_map(security_group).collect(),
+                page.next_token,
+            ))
+        });
+        Ok(groups.await?.into_iter().collect())
+    }
+
+    pub async fn create_security_group(
+        self,
+        vpc: &VpcId,
+        name: &str,
+        description: &str,
+        tags: &Tags,
+    ) -> Result<GroupId> {
+        let tags = sdk::TagSpecification::builder()
+            .resource_type(sdk::ResourceType::SecurityGroup)
+            .set_tags(Some(sdk_tags(tags)));
+        let request = self
+            .clients
+            .ec2
+            .create_security_group()
+            .vpc_id(vpc)
+            .group_name(name)
+            .description(description);
+        let reply =
+            send!(self, Ec2, "CreateSecurityGroup", request.tag_specifications(tags.build()))?;
+        required(
+            reply.group_id().map(Into::into),
+            Action { api: Api::Ec2, name: "CreateSecurityGroup" },
+        )
+    }
+
+    pub async fn delete_security_group(self, group: &GroupId) -> Result<()> {
+        send!(
+            self,
+            Ec2,
+            "DeleteSecurityGroup",
+            self.clients.ec2.delete_security_group().group_id(group)
+        )
+        .map(drop)
+    }
+
+    pub async fn authorize(self, group: &GroupId, wanted: &Rules) -> Result<()> {
+        let permissions = wanted
+            .iter()
+            .map(|(permission, purpose)| rules::to_sdk(permission, purpose.description()));
+        let request = self.clients.ec2.authorize_security_group_ingress().group_id(group);
+        send!(
+            self,
+            Ec2,
+            "AuthorizeSecurityGroupIngress",
+            request.set_ip_permissions(Some(permissions.collect()))
+        )
+        .map(drop)
+    }
+
+    pub async fn revoke(self, group: &GroupId, unwanted: &Rules) -> Result<()> {
+        let permissions = unwanted.keys().map(|permission| rules::to_sdk(permission, None));
+        let request = self.clients.ec2.revoke_security_group_ingress().group_id(group);
+        send!(
+            self,
+            Ec2,
+            "RevokeSecurityGroupIngress",
+            request.set_ip_permissions(Some(permissions.collect()))
+        )
+        .map(drop)
+    }
+
+    pub async fn tag_security_group(self, group: &GroupId, tags: &Tags) -> Result<()> {
+        send!(
+            self,
+            Ec2,
+            "CreateTags",
+            self.clients.ec2.create_tags().resources(group).set_tags(Some(sdk_tags(tags)))
+        )
+        .map(drop)
+    }
+
+    pub async fn untag_security_group(self, group: &GroupId, keys: &[String]) -> Result<()> {
+        let tags = keys.iter().map(|key| sdk::Tag::builder().key(key).build()).collect();
+        send!(
+            self,
+            Ec2,
+            "DeleteTags",
+            self.clients.ec2.delete_tags().resources(group).set_tags(Some(tags))
+        )
+        .map(drop)
+    }
+}
+
+fn filter(name: &str, values: Vec<String>) -> sdk::Filter {
+    sdk::Filter::builder().name(name).set_values(Some(values)).build()
+}
+
+fn in_vpc(vpc: &VpcId) -> sdk::Filter {
+    filter("vpc-id", vec![vpc.into()])
+}
+
+fn sdk_tags(tags: &Tags) -> Vec<sdk::Tag> {
+    tags.iter().map(|(key, value)| sdk::Tag::builder().key(key).value(value).build()).collect()
+}
+
+fn tags(tags: &[sdk::Tag]) -> Tags {
+    tags.iter().filter_map(|found| tag((found.key(), found.value()))).collect()
+}
+
+fn instance(found: &sdk::Instance) -> Option<Instance> {
+    use sdk::InstanceStateName::{Pending, ShuttingDown, Stopped, Stopping, Terminated};
+    let state = match found.state().and_then(sdk::InstanceState::name) {
+        Some(Pending | Stopping | Stopped) => InstanceState::Resting,
+        Some(ShuttingDown | Terminated) => InstanceState::Ending,
+        // With no state to go by, registering it will tell.
+        _ => InstanceState::Running,
+    };
+    Some(Instance {
+        id: found.instance_id()?.into(),
+        zone: found.placement().and_then(sdk::Placement::availability_zone).map(Into::into),
+        state,
+        security_groups: found
+            .security_groups()
+            .iter()
+            .filter_map(|group| Some(group.group_id()?.into()))
+            .collect(),
+        vpc: found.vpc_id().map(Into::into),
+        subnet: found.subnet_id().map(Into::into),
+        tags: tags(found.tags()),
+    })
+}
+
+fn subnet(
+    found: &sdk::Subnet,
+    tables: &[sdk::RouteTable],
+    zones: &[sdk::AvailabilityZone],
+) -> Option<Subnet> {
+    let (id, zone) = (found.subnet_id()?, found.availability_zone()?);
+    let table_where = |test: &dyn Fn(&sdk::RouteTableAssociation) -> bool| {
+        tables.iter().find(|table| table.associations().iter().any(test))
+    };
+    let table = table_where(&|link| link.subnet_id() == Some(id))
+        .or_else(|| table_where(&|link| link.main() == Some(true)));
+    let routes = table.map(sdk::RouteTable::routes).unwrap_or_default();
+    let zone_type = zones
+        .iter()
+        .find(|known| known.zone_name() == Some(zone))
+        .and_then(sdk::AvailabilityZone::zone_type);
+    // Only other kinds of zone continue after the region's number: us-west-2-lax-1a.
+    let by_name = || !zone.trim_start_matches(|c: char| !c.is_ascii_digit()).contains('-');
+    Some(Subnet {
+        id: id.into(),
+        zone: zone.into(),
+        cidr: found.cidr_block().and_then(|cidr| cidr.parse().ok()),
+        free_addresses: found.available_ip_address_count(),
+        tags: tags(found.tags()),
+        public: routes
+            .iter()
+            .any(|route| route.gateway_id().is_some_and(|id| id.starts_with("igw"))),
+        in_ordinary_zone: zone_type.map_or_else(by_name, |kind| kind == "availability-zone"),
+    })
+}
+
+fn security_group(found: &sdk::SecurityGroup) -> Option<(GroupId, SecurityGroup)> {
+    let group = SecurityGroup {
+        name: found.group_name().unwrap_or_default().to_owned(),
+        tags: tags(found.tags()),
+        rules: found.ip_permissions().iter().flat_map(rules::from_sdk).collect(),
+    };
+    Some((found.group_id()?.into(), group))
+}

@@ -1,0 +1,208 @@
+//! Target groups and their targets.
+
+use std::collections::BTreeSet;
+
+use aws_sdk_elasticloadbalancingv2::types as sdk;
+
+use super::network::{protocol, sdk_tags};
+use super::{Aws, all_pages, ids, number, required, send};
+use crate::gateway::{Action, Api, Result};
+use crate::model::{
+    Arn, HealthCheck, Protocol, Tags, Target, TargetAttributes, TargetGroup, TargetGroupName, VpcId,
+};
+
+const TRAFFIC_PORT: &str = "traffic-port";
+const PRESERVE_CLIENT_IP: &str = "preserve_client_ip.enabled";
+const PROXY_PROTOCOL: &str = "proxy_protocol_v2.enabled";
+
+/// Both requests take the health check as the same loose fields.
+macro_rules! with_health_check {
+    ($request:expr, $check:expr) => {
+        $request
+            .health_check_protocol($check.protocol.as_str().into())
+            .health_check_port($check.port.map_or(TRAFFIC_PORT.to_owned(), |port| port.to_string()))
+            .set_health_check_path($check.path.clone())
+            .health_check_interval_seconds($check.interval.into())
+            .set_health_check_timeout_seconds($check.timeout.map(Into::into))
+            .healthy_threshold_count($check.healthy_threshold.into())
+            .unhealthy_threshold_count($check.unhealthy_threshold.into())
+    };
+}
+
+impl Aws<'_> {
+    /// Those of one load balancer, one by name, or all in the region. Without their targets.
+    pub async fn target_groups(
+        self,
+        load_balancer: Option<&Arn>,
+        name: Option<&TargetGroupName>,
+    ) -> Result<Vec<(TargetGroupName, TargetGroup)>> {
+        all_pages(|marker| async move {
+            let request = self
+                .clients
+                .elbv2
+                .describe_target_groups()
+                .set_load_balancer_arn(load_balancer.map(Into::into));
+            let request = request.set_names(name.map(|name| vec![name.into()])).set_marker(marker);
+            let page = send!(self, ElbV2, "DescribeTargetGroups", request)?;
+            Ok((page.target_groups().iter().filter_map(target_group).collect(), page.next_marker))
+        })
+        .await
+    }
+
+    pub async fn create_target_group(
+        self,
+        name: &TargetGroupName,
+        vpc: &VpcId,
+        (protocol, port): (Protocol, u16),
+        check: &HealthCheck,
+        tags: &Tags,
+    ) -> Result<TargetGroup> {
+        let request = self
+            .clients
+            .elbv2
+            .create_target_group()
+            .name(name)
+            .vpc_id(vpc)
+            .target_type(sdk::TargetTypeEnum::Instance)
+            .protocol(protocol.as_str().into())
+            .port(port.into())
+            .set_tags(Some(sdk_tags(tags)));
+        let reply = send!(self, ElbV2, "CreateTargetGroup", with_health_check!(request, check))?;
+        let created = reply.target_groups().first().and_then(target_group).map(|(_, group)| group);
+        required(created, Action { api: Api::ElbV2, name: "CreateTargetGroup" })
+    }
+
+    pub async fn delete_target_group(self, arn: &Arn) -> Result<()> {
+        send!(
+            self,
+            ElbV2,
+            "DeleteTargetGroup",
+            self.clients.elbv2.delete_target_group().target_group_arn(arn)
+        )
+        .map(drop)
+    }
+
+    pub async fn set_target_health_check(self, arn: &Arn, check: &HealthCheck) -> Result<()> {
+        let request = self.clients.elbv2.modify_target_group().target_group_arn(arn);
+        send!(self, ElbV2, "ModifyTargetGroup", with_health_check!(request, check)).map(drop)
+    }
+
+    pub async fn targets(self, arn: &Arn, group_port: u16) -> Result<BTreeSet<Target>> {
+        use sdk::TargetHealthStateEnum::Draining;
+        let reply = send!(
+            self,
+            ElbV2,
+            "DescribeTargetHealth",
+            self.clients.elbv2.describe_target_health().target_group_arn(arn)
+        )?;
+        let target = |found: &sdk::TargetHealthDescription| {
+            let leaving =
+                found.target_health().and_then(sdk::TargetHealth::state) == Some(&Draining);
+            let target = found.target().filter(|_| !leaving)?;
+            let port_override = number(target.port()).filter(|port| *port != group_port);
+            Some(Target { instance: target.id()?.into(), port_override })
+        };
+        Ok(reply.target_health_descriptions().iter().filter_map(target).collect())
+    }
+
+    pub async fn register_targets(
+        self,
+        arn: &Arn,
+        group_port: u16,
+        targets: &[Target],
+    ) -> Result<()> {
+        let request = self.clients.elbv2.register_targets().target_group_arn(arn);
+        send!(
+            self,
+            ElbV2,
+            "RegisterTargets",
+            request.set_targets(Some(sdk_targets(targets, group_port)))
+        )
+        .map(drop)
+    }
+
+    pub async fn deregister_targets(
+        self,
+        arn: &Arn,
+        group_port: u16,
+        targets: &[Target],
+    ) -> Result<()> {
+        let request = self.clients.elbv2.deregister_targets().target_group_arn(arn);
+        send!(
+            self,
+            ElbV2,
+            "DeregisterTargets",
+            request.set_targets(Some(sdk_targets(targets, group_port)))
+        )
+        .map(drop)
+    }
+
+    pub async fn target_attributes(self, arn: &Arn) -> Result<TargetAttributes> {
+        let request = self.clients.elbv2.describe_target_group_attributes().target_group_arn(arn);
+        let reply = send!(self, ElbV2, "DescribeTargetGroupAttributes", request)?;
+        let value =
+            |key| reply.attributes().iter().find(|a| a.key() == Some(key))?.value()?.parse().ok();
+        let default = TargetAttributes::default();
+        Ok(TargetAttributes {
+            preserve_client_ip: value(PRESERVE_CLIENT_IP).unwrap_or(default.preserve_client_ip),
+            proxy_protocol: value(PROXY_PROTOCOL).unwrap_or(default.proxy_protocol),
+        })
+    }
+
+    /// Sends only what differs, so as not to overwrite what others manage.
+    pub async fn set_target_attributes(
+        self,
+        arn: &Arn,
+        old: TargetAttributes,
+        new: TargetAttributes,
+    ) -> Result<()> {
+        let pairs = [
+            (PRESERVE_CLIENT_IP, old.preserve_client_ip, new.preserve_client_ip),
+            (PROXY_PROTOCOL, old.proxy_protocol, new.proxy_protocol),
+        ];
+        let changes = pairs.into_iter().filter(|(_, old, new)| old != new);
+        let changes = changes.map(|(key, _, new)| {
+            sdk::TargetGroupAttribute::builder().key(key).value(new.to_string()).build()
+        });
+        let request = self.clients.elbv2.modify_target_group_attributes().target_group_arn(arn);
+        send!(
+            self,
+            ElbV2,
+            "ModifyTargetGroupAttributes",
+            request.set_attributes(Some(changes.collect()))
+        )
+        .map(drop)
+    }
+}
+
+fn sdk_targets(targets: &[Target], group_port: u16) -> Vec<sdk::TargetDescription> {
+    let description = |target: &Target| {
+        let port = target.port_override.unwrap_or(group_port);
+        sdk::TargetDescription::builder().id(&target.instance).port(port.into()).build()
+    };
+    targets.iter().map(description).collect()
+}
+
+fn target_group(found: &sdk::TargetGroup) -> Option<(TargetGroupName, TargetGroup)> {
+    let check_protocol = protocol(found.health_check_protocol());
+    let health_check = HealthCheck {
+        protocol: check_protocol,
+        port: found.health_check_port().and_then(|port| port.parse().ok()),
+        path: found.health_check_path.clone().filter(|_| check_protocol.is_http()),
+        interval: number(found.health_check_interval_seconds()).unwrap_or_default(),
+        timeout: number(found.health_check_timeout_seconds()),
+        healthy_threshold: number(found.healthy_threshold_count()).unwrap_or_default(),
+        unhealthy_threshold: number(found.unhealthy_threshold_count()).unwrap_or_default(),
+    };
+    let group = TargetGroup {
+        arn: found.target_group_arn()?.into(),
+        protocol: protocol(found.protocol()),
+        port: number(found.port()).unwrap_or_default(),
+        health_check,
+        load_balancers: ids(found.load_balancer_arns()),
+        targets: BTreeSet::new(),
+        attributes: None,
+        tags: None,
+    };
+    Some((found.target_group_name()?.into(), group))
+}

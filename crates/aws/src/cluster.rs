@@ -1,0 +1,166 @@
+//! Who we are in AWS, and the names and tags that follow from it.
+//!
+//! All of these are the Go controller's. They are how either program finds what the other made, so
+//! none may ever change.
+
+use evenkeel_core::service::Service;
+use sha1::Sha1;
+use sha2::{Digest, Sha256};
+
+use crate::config::Behaviour;
+use crate::model::{
+    HealthCheck, Kind, LoadBalancerName, Protocol, SubnetId, Tags, TargetGroupName, VpcId,
+};
+
+pub const CLUSTER_TAG_PREFIX: &str = "kubernetes.io/cluster/";
+pub const LEGACY_CLUSTER_TAG: &str = "KubernetesCluster";
+pub const SERVICE_TAG: &str = "kubernetes.io/service-name";
+
+#[derive(Clone, Debug)]
+pub struct Cluster {
+    pub id: ClusterId,
+    /// `--cluster-name`, which is not the id and only enters one name.
+    pub name: String,
+    pub vpc: VpcId,
+    /// Used when discovery finds no subnet at all.
+    pub own_subnet: Option<SubnetId>,
+    pub behaviour: Behaviour,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ClusterId {
+    pub value: String,
+    /// The id came from the old tag, which new resources then get as well.
+    pub legacy: bool,
+}
+
+impl Cluster {
+    pub fn tag_key(&self) -> String {
+        format!("{CLUSTER_TAG_PREFIX}{}", self.id.value)
+    }
+
+    pub fn is_tagged(&self, tags: &Tags) -> bool {
+        tags.contains_key(&self.tag_key()) || tags.get(LEGACY_CLUSTER_TAG) == Some(&self.id.value)
+    }
+
+    /// The tags of every resource that we create.
+    pub fn ownership_tags(&self) -> Tags {
+        let legacy = self.id.legacy.then(|| (LEGACY_CLUSTER_TAG.to_owned(), self.id.value.clone()));
+        [(self.tag_key(), "owned".to_owned())].into_iter().chain(legacy).collect()
+    }
+
+    pub fn security_group_name(&self, service: &Service, kind: Kind) -> String {
+        match kind {
+            Kind::Classic => format!("k8s-elb-{}", load_balancer_name(service)),
+            Kind::Network => {
+                let input = format!(
+                    "{}{}{}{}",
+                    self.name, service.key.name, service.key.namespace, service.uid
+                );
+                hashed_name(service, &Sha256::digest(input))
+            }
+        }
+    }
+
+    /// The usual name, and one to fall back on. The usual one holds no UID, so a load balancer
+    /// leaked by an earlier Service of the same name may still be using it.
+    pub fn target_group_names(
+        &self,
+        service: &Service,
+        (port, node_port): (u16, u16),
+        protocol: Protocol,
+        check: &HealthCheck,
+    ) -> [TargetGroupName; 2] {
+        let input = format!(
+            "{}{}{}{port}{node_port}{}instance{}{}",
+            self.id.value,
+            service.key.namespace,
+            service.key.name,
+            protocol.as_str(),
+            check.protocol.as_str(),
+            check.interval,
+        );
+        ["", &service.uid].map(|salt| {
+            hashed_name(service, &Sha1::digest(format!("{input}{salt}"))).as_str().into()
+        })
+    }
+}
+
+pub fn load_balancer_name(service: &Service) -> LoadBalancerName {
+    let name: String =
+        "a".chars().chain(service.uid.chars().filter(|c| *c != '-')).take(32).collect();
+    name.as_str().into()
+}
+
+pub fn security_group_description(service: &Service, kind: Kind) -> String {
+    match kind {
+        Kind::Classic => {
+            format!(
+                "Security group for Kubernetes ELB {} ({})",
+                load_balancer_name(service),
+                service.key
+            )
+        }
+        Kind::Network => "[k8s] Managed SecurityGroup for LoadBalancer".to_owned(),
+    }
+}
+
+/// Whether some release of a controller would have given one of the Service's groups this name.
+/// A group that someone attached by hand is not ours to delete.
+pub fn is_own_target_group(service: &Service, name: &TargetGroupName) -> bool {
+    let oldest = format!("k8s-tg-{:.13}", hex::encode(Sha1::digest(service.key.to_string())));
+    [name_prefix(service), oldest].iter().any(|prefix| name.as_ref().starts_with(prefix))
+}
+
+fn name_prefix(service: &Service) -> String {
+    let short =
+        |name: &str| name.chars().filter(char::is_ascii_alphanumeric).take(8).collect::<String>();
+    format!("k8s-{}-{}-", short(&service.key.namespace), short(&service.key.name))
+}
+
+fn hashed_name(service: &Service, digest: &[u8]) -> String {
+    format!("{}{:.10}", name_prefix(service), hex::encode(digest))
+}
+
+#[cfg(test)]
+pub mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    pub fn cluster() -> Cluster {
+        Cluster {
+            id: ClusterId { value: "prod".to_owned(), legacy: false },
+            name: "kubernetes".to_owned(),
+            vpc: "vpc-1".into(),
+            own_subnet: None,
+            behaviour: Behaviour::default(),
+        }
+    }
+
+    #[test]
+    fn names_are_the_go_controllers() {
+        let uid = "3f2a9c1e-7b4d-4e8a-9c55-0d1e2f3a4b5c";
+        let metadata = json!({"namespace": "ingress-nginx", "name": "controller", "uid": uid});
+        let service = serde_json::from_value(json!({"metadata": metadata})).unwrap();
+        let check = HealthCheck {
+            protocol: Protocol::Tcp,
+            port: None,
+            path: None,
+            interval: 30,
+            timeout: None,
+            healthy_threshold: 3,
+            unhealthy_threshold: 3,
+        };
+        let [usual, fallback] =
+            cluster().target_group_names(&service, (443, 31443), Protocol::Tcp, &check);
+
+        assert_eq!(load_balancer_name(&service).as_ref(), "a3f2a9c1e7b4d4e8a9c550d1e2f3a4b5");
+        assert_eq!(usual.as_ref(), "k8s-ingressn-controll-120bb05425");
+        assert_ne!(usual, fallback);
+        assert_eq!(
+            cluster().security_group_name(&service, Kind::Network),
+            "k8s-ingressn-controll-34a039f0b4"
+        );
+    }
+}

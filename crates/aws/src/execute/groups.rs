@@ -1,0 +1,92 @@
+//! Steps for security groups: the load balancer's own, and claims on the nodes'.
+
+use std::time::Duration;
+
+use evenkeel_core::provider::{Problem, Reason};
+use tokio::time::Instant;
+
+use super::{Done, Executor, Stop};
+use crate::gateway::{Cause, Error};
+use crate::model::{GroupId, listed};
+use crate::node_groups::{Claim, Closed, Traces};
+use crate::plan::{GroupStep, NodeRulesStep};
+use crate::security_groups::Direction;
+
+/// While a group is in use, how often to look for a rule that an earlier listing did not show.
+const REFERENCE_CHECK: Duration = Duration::from_secs(15);
+
+impl Executor<'_> {
+    pub(super) async fn group(&self, step: &GroupStep) -> Done {
+        match step {
+            GroupStep::Create { name, description, tags } => {
+                Ok(self.groups.create(self.aws, name, description, tags).await?)
+            }
+            GroupStep::SetRules { group, add, remove } => {
+                let authorize =
+                    || self.groups.change_rules(self.aws, group, Direction::Authorize, add.clone());
+                let revoke =
+                    || self.groups.change_rules(self.aws, group, Direction::Revoke, remove.clone());
+                match authorize().await {
+                    Ok(()) => Ok(revoke().await?),
+                    Err(error) if error.cause == Cause::GroupFull && add.len() <= remove.len() => {
+                        revoke().await?;
+                        Ok(authorize().await?)
+                    }
+                    Err(error) => Err(error.into()),
+                }
+            }
+            GroupStep::Delete(group) => self.delete_group(group).await,
+        }
+    }
+
+    pub(super) async fn node_rules(&self, step: &NodeRulesStep) -> Done {
+        match step {
+            NodeRulesStep::Close(claim, traces) => self.close(claim, traces).await,
+            NodeRulesStep::Open { claim, if_full } => {
+                match (self.node_groups.open(self.aws, self.name, claim).await, if_full) {
+                    (Err(error), Some((last, traces)))
+                        if error.cause == Cause::GroupFull
+                            && self.node_groups.closing_makes_room(self.name, last) =>
+                    {
+                        self.close(last, traces).await?;
+                        Ok(self.node_groups.open(self.aws, self.name, claim).await?)
+                    }
+                    (result, _) => Ok(result?),
+                }
+            }
+        }
+    }
+
+    async fn close(&self, claim: &Claim, traces: &Traces) -> Done {
+        let Closed::Done(left) = self.node_groups.close(self.aws, self.name, claim, traces).await?
+        else {
+            return Err(Stop::AwaitingClaims);
+        };
+        self.notes
+            .lock()
+            .problems
+            .extend(left.into_iter().map(|message| Problem::new(Reason::LeftInPlace, message)));
+        Ok(())
+    }
+
+    async fn delete_group(&self, group: &GroupId) -> Done {
+        if !self.cluster.behaviour.leave_node_groups_alone {
+            self.node_groups.revoke_references(self.aws, group).await?;
+        }
+        match self.groups.delete(self.aws, group).await {
+            Err(error) if error.cause == Cause::InUse => {
+                if let Some(since) = Instant::now().checked_sub(REFERENCE_CHECK) {
+                    self.groups.refresh(self.aws.clients, since).await?;
+                }
+                let holder = match self.node_groups.referrers(group) {
+                    referrers if referrers.is_empty() => {
+                        "a network interface still uses it".to_owned()
+                    }
+                    referrers => format!("rules in {} refer to it", listed(referrers)),
+                };
+                Err(Error { detail: format!("{} ({holder})", error.detail), ..error }.into())
+            }
+            result => Ok(result?),
+        }
+    }
+}

@@ -1,0 +1,185 @@
+//! Running a plan. Each step is one decision that the planner has already made.
+//!
+//! A step starts as soon as those that it depends on have ended. Changes to a load balancer's
+//! configuration go one at a time; targets and node rules run beside them, so that a departing Node
+//! never waits behind a slow or throttled edit.
+
+mod classic;
+mod frame;
+mod groups;
+mod network;
+mod targets;
+
+use std::collections::BTreeMap;
+
+use evenkeel_core::provider::{Problem, RecordStore, SaveError};
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use crate::api::Aws;
+use crate::cluster::Cluster;
+use crate::gateway::{Cause, Error};
+use crate::instances::Instances;
+use crate::memory::{Memory, Rejection};
+use crate::model::{LoadBalancerName, Resources};
+use crate::node_groups::NodeGroups;
+use crate::plan::{Plan, Planned, Step};
+use crate::record::Record;
+use crate::security_groups::SecurityGroups;
+
+/// Why a step did not complete.
+#[derive(Debug)]
+pub enum Stop {
+    Aws(Error),
+    /// Not sent, because AWS has refused the very same before.
+    Rejected(Error),
+    Record(SaveError),
+    /// Other Services have to say what they need first.
+    AwaitingClaims,
+    /// The plan refers to something that we no longer believe exists.
+    Outdated,
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        Self::Aws(error)
+    }
+}
+
+type Done = Result<(), Stop>;
+
+#[derive(Default)]
+pub struct Run<'p> {
+    pub stops: Vec<(&'p Step, Stop)>,
+    /// Includes the steps that never started.
+    pub incomplete: Vec<&'p Step>,
+    pub notes: Notes,
+}
+
+#[derive(Default)]
+pub struct Notes {
+    pub problems: Vec<Problem>,
+    /// ELB refused an instance, so the Service's targets have to be worked out again.
+    pub target_refused: bool,
+}
+
+pub struct Executor<'a> {
+    pub aws: Aws<'a>,
+    pub cluster: &'a Cluster,
+    pub groups: &'a SecurityGroups,
+    pub node_groups: &'a NodeGroups,
+    pub instances: &'a Instances,
+    pub store: &'a dyn RecordStore,
+    pub name: &'a LoadBalancerName,
+    pub memory: Mutex<&'a mut Memory>,
+    pub notes: Mutex<Notes>,
+}
+
+impl Executor<'_> {
+    pub async fn run(self, plan: &Plan) -> Run<'_> {
+        let mut run = Run::default();
+        let mut pending: Vec<_> =
+            plan.steps.iter().enumerate().skip(usize::from(!plan.needs_record())).collect();
+        // Whether each step that has ended succeeded.
+        let mut ended = BTreeMap::<usize, bool>::new();
+        let mut running = FuturesUnordered::new();
+        let mut configuring = false;
+        loop {
+            pending.retain(|&(position, Planned { step, needs, after })| {
+                if needs.iter().any(|need| ended.get(need) == Some(&false)) {
+                    ended.insert(position, false);
+                    run.incomplete.push(step);
+                    return false;
+                }
+                let exclusive = !step.follows_nodes();
+                if (exclusive && configuring)
+                    || !needs.iter().chain(after).all(|other| ended.contains_key(other))
+                {
+                    return true;
+                }
+                configuring |= exclusive;
+                let this = &self;
+                running.push(async move { (position, step, this.attempt(step).await) });
+                false
+            });
+            let Some((position, step, result)) = running.next().await else { break };
+            configuring &= step.follows_nodes();
+            ended.insert(position, result.is_ok());
+            if let Err(stop) = result {
+                run.incomplete.push(step);
+                run.stops.push((step, stop));
+            }
+        }
+        drop(running);
+        Run { notes: self.notes.into_inner(), ..run }
+    }
+
+    async fn attempt(&self, step: &Step) -> Done {
+        if let Some(rejection) =
+            self.memory.lock().rejections.iter().find(|rejection| rejection.step == *step)
+        {
+            return Err(Stop::Rejected(rejection.error.clone()));
+        }
+        let result = Box::pin(self.perform(step)).await;
+        let mut memory = self.memory.lock();
+        match result {
+            Ok(()) if step.is_creation() => memory.last_creation = Some(Instant::now()),
+            Err(Stop::Aws(error))
+                if error.cause == Cause::Invalid && !step.follows_nodes() && !step.is_removal() =>
+            {
+                memory.rejections.push(Rejection {
+                    step: step.clone(),
+                    error: error.clone(),
+                    until: None,
+                });
+                return Err(Stop::Rejected(error));
+            }
+            _ => {}
+        }
+        result
+    }
+
+    async fn perform(&self, step: &Step) -> Done {
+        match step {
+            // These log what they turn out to write.
+            Step::SaveRecord(record) => return self.save(record).await,
+            Step::NodeRules(step) => return self.node_rules(step).await,
+            Step::Targets(pool, step) => return self.targets(pool, step).await,
+            Step::Group(step) => self.group(step).await?,
+            Step::Frame(kind, step) => self.frame(*kind, step).await?,
+            Step::Tags(resource, step) => self.tags(resource, step).await?,
+            Step::Classic(step) => self.classic(step).await?,
+            Step::Network(step) => self.network(step).await?,
+        }
+        tracing::info!(load_balancer = %self.name, "{step}");
+        Ok(())
+    }
+
+    async fn save(&self, record: &Record) -> Done {
+        if self.memory.lock().stored_record.as_ref() != Some(record) {
+            self.store.save(record.to_json()).await.map_err(Stop::Record)?;
+            self.memory.lock().stored_record = Some(record.clone());
+        }
+        Ok(())
+    }
+
+    /// Reads or updates what we remember. `None` means that the resource is not there.
+    fn with<T>(&self, access: impl FnOnce(&mut Resources) -> Option<T>) -> Result<T, Stop> {
+        access(&mut self.memory.lock().resources).ok_or(Stop::Outdated)
+    }
+
+    /// Deleting what is already gone is a success, unless it is too new for AWS to be sure.
+    fn deleted(&self, result: Result<(), Error>) -> Done {
+        match result {
+            Err(error)
+                if error.cause != Cause::NotFound
+                    || self.memory.lock().settling_for().is_some() =>
+            {
+                Err(error.into())
+            }
+            _ => Ok(()),
+        }
+    }
+}

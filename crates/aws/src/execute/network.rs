@@ -1,0 +1,99 @@
+//! Steps for a Network Load Balancer's listeners and target groups.
+
+use super::{Done, Executor, Stop};
+use crate::model::{
+    Arn, Availability, Front, HealthCheck, NetworkListener, Protocol, TargetAttributes,
+    TargetGroup, TargetGroupName,
+};
+use crate::plan::NetworkStep;
+
+impl Executor<'_> {
+    pub(super) async fn network(&self, step: &NetworkStep) -> Done {
+        let aws = self.aws;
+        match step {
+            NetworkStep::CreateTargetGroup { name, protocol, port, check, tags } => {
+                let group = aws
+                    .create_target_group(name, &self.cluster.vpc, (*protocol, *port), check, tags)
+                    .await?;
+                // Creating an identical group succeeds, and returns the one that someone else has.
+                if !group.load_balancers.is_empty() {
+                    return Err(Stop::Outdated);
+                }
+                let (attributes, tags) = (Some(TargetAttributes::default()), Some(tags.clone()));
+                let resources = &mut self.memory.lock().resources;
+                resources.other_names.remove(name);
+                resources
+                    .target_groups
+                    .insert(name.clone(), TargetGroup { attributes, tags, ..group });
+                Ok(())
+            }
+            NetworkStep::SetHealthCheck(name, check) => {
+                aws.set_target_health_check(&self.target_group_arn(name)?, check).await?;
+                self.update_group(name, |group| {
+                    let timeout = check.timeout.or(group.health_check.timeout);
+                    group.health_check = HealthCheck { timeout, ..check.clone() };
+                })
+            }
+            NetworkStep::SetTargetAttributes { name, old, new } => {
+                aws.set_target_attributes(&self.target_group_arn(name)?, *old, *new).await?;
+                self.update_group(name, |group| group.attributes = Some(*new))
+            }
+            NetworkStep::DeleteTargetGroup(name) => {
+                self.deleted(aws.delete_target_group(&self.target_group_arn(name)?).await)?;
+                let mut memory = self.memory.lock();
+                memory.resources.target_groups.remove(name);
+                memory.resources.other_names.insert(name.clone(), Availability::Free);
+                memory.record.target_groups.remove(name);
+                Ok(())
+            }
+            NetworkStep::CreateListener { port, front, target_group, tags } => {
+                let group = self.target_group_arn(target_group)?;
+                let arn = aws.create_listener(&self.arn()?, *port, front, &group, tags).await?;
+                let listener = NetworkListener {
+                    arn,
+                    front: front.clone(),
+                    target_group: Some(group),
+                    tags: Some(tags.clone()),
+                };
+                self.with(|resources| {
+                    resources
+                        .network
+                        .as_mut()
+                        .map(|network| drop(network.listeners.insert(*port, listener)))
+                })
+            }
+            NetworkStep::ChangeListener { port, front, target_group } => {
+                let group = self.target_group_arn(target_group)?;
+                aws.modify_listener(&self.listener_arn(*port)?, front, &group).await?;
+                self.with(|resources| {
+                    let listener = resources.network.as_mut()?.listeners.get_mut(port)?;
+                    let kept = listener
+                        .front
+                        .ssl_policy
+                        .take()
+                        .filter(|_| front.protocol == Protocol::Tls);
+                    listener.front =
+                        Front { ssl_policy: front.ssl_policy.clone().or(kept), ..front.clone() };
+                    listener.target_group = Some(group);
+                    Some(())
+                })
+            }
+            NetworkStep::DeleteListener(port) => {
+                self.deleted(aws.delete_listener(&self.listener_arn(*port)?).await)?;
+                self.with(|resources| resources.network.as_mut()?.listeners.remove(port).map(drop))
+            }
+        }
+    }
+
+    pub(super) fn target_group_arn(&self, name: &TargetGroupName) -> Result<Arn, Stop> {
+        self.with(|resources| Some(resources.target_groups.get(name)?.arn.clone()))
+    }
+
+    pub(super) fn listener_arn(&self, port: u16) -> Result<Arn, Stop> {
+        self.with(|resources| Some(resources.network.as_ref()?.listeners.get(&port)?.arn.clone()))
+    }
+
+    fn update_group(&self, name: &TargetGroupName, change: impl FnOnce(&mut TargetGroup)) -> Done {
+        self.with(|resources| resources.target_groups.get_mut(name).map(change))
+    }
+}

@@ -1,0 +1,93 @@
+//! Registering and deregistering. One bad instance fails a whole call, so it is singled out.
+
+use super::{Done, Executor, Stop};
+use crate::gateway::{Cause, Result as AwsResult};
+use crate::model::{Kind, Target, listed};
+use crate::plan::{Pool, TargetsStep};
+
+impl Executor<'_> {
+    pub(super) async fn targets(&self, pool: &Pool, step: &TargetsStep) -> Done {
+        let (register, targets) = match step {
+            TargetsStep::Register(targets) => (true, targets),
+            TargetsStep::Deregister(targets) => (false, targets),
+        };
+        let kind = if *pool == Pool::Classic { Kind::Classic } else { Kind::Network };
+        let mut batches = vec![targets.clone()];
+        while let Some(mut batch) = batches.pop() {
+            let error = match self.send(pool, register, &batch).await? {
+                Ok(()) => {
+                    let (verb, instances) = (
+                        if register { "register with" } else { "deregister from" },
+                        batch.iter().map(|t| &t.instance),
+                    );
+                    tracing::info!(load_balancer = %self.name, instances = listed(instances.clone()), "{verb} {pool}");
+                    self.instances.accept(instances, kind);
+                    self.remember(pool, register, batch)?;
+                    continue;
+                }
+                Err(error) if error.cause == Cause::BadTarget => error,
+                Err(error) => return Err(error.into()),
+            };
+            let words = || error.detail.split(|c: char| !c.is_ascii_alphanumeric() && c != '-');
+            let alone = batch.len() == 1;
+            let bad: Vec<_> = batch
+                .extract_if(.., |target| {
+                    alone || words().any(|word| word == target.instance.as_ref())
+                })
+                .collect();
+            if bad.is_empty() {
+                batches.push(batch.split_off(batch.len() / 2));
+            } else if register {
+                for target in bad {
+                    self.instances.refuse(&target.instance, kind, &error.detail);
+                }
+                self.notes.lock().target_refused = true;
+            } else {
+                // What ELB does not recognise is not registered.
+                self.remember(pool, false, bad)?;
+            }
+            batches.extend((!batch.is_empty()).then_some(batch));
+        }
+        Ok(())
+    }
+
+    async fn send(
+        &self,
+        pool: &Pool,
+        register: bool,
+        targets: &[Target],
+    ) -> Result<AwsResult<()>, Stop> {
+        let aws = self.aws;
+        Ok(match pool {
+            Pool::Classic if register => aws.register_instances(self.name, targets).await,
+            Pool::Classic => aws.deregister_instances(self.name, targets).await,
+            Pool::TargetGroup(name) => {
+                let (arn, port) = self.with(|resources| {
+                    resources.target_groups.get(name).map(|group| (group.arn.clone(), group.port))
+                })?;
+                if register {
+                    aws.register_targets(&arn, port, targets).await
+                } else {
+                    aws.deregister_targets(&arn, port, targets).await
+                }
+            }
+        })
+    }
+
+    fn remember(&self, pool: &Pool, registered: bool, targets: Vec<Target>) -> Done {
+        self.with(|resources| {
+            let known = match pool {
+                Pool::Classic => &mut resources.classic.as_mut()?.targets,
+                Pool::TargetGroup(name) => &mut resources.target_groups.get_mut(name)?.targets,
+            };
+            for target in targets {
+                if registered {
+                    known.insert(target)
+                } else {
+                    known.remove(&target)
+                };
+            }
+            Some(())
+        })
+    }
+}

@@ -1,0 +1,125 @@
+//! AWS's errors, classified in one place.
+
+use std::fmt;
+
+use aws_smithy_runtime_api::client::orchestrator::HttpResponse;
+use aws_smithy_runtime_api::client::result::SdkError;
+use aws_smithy_types::error::metadata::ProvideErrorMetadata;
+
+use super::Action;
+
+/// Enough for any message that AWS writes, and little enough for a condition.
+const MAX_DETAIL: usize = 600;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// Not sent: a fresher plan is due, or we are no longer the leader.
+    Interrupted,
+    Throttled,
+    /// A time-out, a broken connection or a server error. A write may or may not have applied.
+    Unanswered,
+    NotFound,
+    Duplicate,
+    InUse,
+    Denied,
+    BadTarget,
+    /// A security group has no room for more rules.
+    GroupFull,
+    /// The request is malformed, and will be for as long as it is the same.
+    Invalid,
+    Other,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Error {
+    pub action: Action,
+    pub cause: Cause,
+    pub detail: String,
+}
+
+impl Error {
+    pub fn new(action: Action, cause: Cause, detail: &str) -> Self {
+        Self { action, cause, detail: detail.chars().take(MAX_DETAIL).collect() }
+    }
+
+    pub fn interrupted(action: Action) -> Self {
+        Self::new(action, Cause::Interrupted, "not sent")
+    }
+
+    pub(super) fn from_sdk<E>(action: Action, error: &SdkError<E, HttpResponse>) -> Self
+    where
+        E: ProvideErrorMetadata + std::error::Error + 'static,
+    {
+        let server_fault =
+            error.raw_response().is_some_and(|reply| reply.status().is_server_error());
+        match (error, error.code()) {
+            (SdkError::ServiceError(_), Some(code)) => {
+                let cause = classify(code, server_fault);
+                Self::new(
+                    action,
+                    cause,
+                    &format!("{code}: {}", error.message().unwrap_or_default()),
+                )
+            }
+            (SdkError::ConstructionFailure(_), _) => {
+                Self::new(action, Cause::Other, &describe(error))
+            }
+            _ => Self::new(action, Cause::Unanswered, &describe(error)),
+        }
+    }
+}
+
+/// An error and its causes on one line. The SDK's own messages are only headings.
+pub fn describe(error: &(dyn std::error::Error + 'static)) -> String {
+    let chain = std::iter::successors(Some(error), |error| error.source());
+    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}
+
+fn classify(code: &str, server_fault: bool) -> Cause {
+    match code {
+        "Throttling" | "ThrottlingException" | "RequestLimitExceeded" | "DependencyThrottle" => {
+            Cause::Throttled
+        }
+        _ if server_fault => Cause::Unanswered,
+        "AccessDenied" | "AccessDeniedException" | "UnauthorizedOperation" => Cause::Denied,
+        "DependencyViolation" | "ResourceInUse" => Cause::InUse,
+        "RulesPerSecurityGroupLimitExceeded" => Cause::GroupFull,
+        "InvalidTarget" | "InvalidInstance" => Cause::BadTarget,
+        "ValidationError" | "InvalidParameterValue" | "SSLPolicyNotFound" => Cause::Invalid,
+        // Not a resource of ours, so never something that is about to become visible.
+        "CertificateNotFound" | "AllocationIdNotFound" | "SubnetNotFound" => Cause::Other,
+        "InvalidSecurityGroup" => Cause::NotFound,
+        _ if code.ends_with("NotFound") => Cause::NotFound,
+        _ if code.contains("Duplicate") => Cause::Duplicate,
+        _ => Cause::Other,
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.cause {
+            // AWS's wording differs on every call, and would be reported again each time.
+            Cause::Denied => write!(f, "the IAM policy does not allow {}", self.action),
+            _ => write!(f, "{}: {}", self.action.name, self.detail),
+        }
+    }
+}
+
+impl std::error::Error for Error {}
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+pub trait Tolerate<T> {
+    /// Turns an expected refusal, such as deleting what is already gone, into `None`.
+    fn tolerate(self, cause: Cause) -> Result<Option<T>>;
+}
+
+impl<T> Tolerate<T> for Result<T> {
+    fn tolerate(self, cause: Cause) -> Result<Option<T>> {
+        match self {
+            Ok(value) => Ok(Some(value)),
+            Err(error) if error.cause == cause => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+}

@@ -1,0 +1,204 @@
+//! The one way out to AWS. It owns pacing, retries, deadlines and the fence.
+//!
+//! A call that waits for a token blocks nothing but its own turn, and gives up when that turn has
+//! news, so that bursts merge and a deletion overtakes a pending node sync. The next turn inherits
+//! the rank and so the place in line. A call that has been sent is never cancelled by news.
+
+mod action;
+mod bucket;
+mod error;
+mod limits;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use aws_smithy_runtime_api::box_error::BoxError;
+use aws_smithy_runtime_api::client::interceptors::Intercept;
+use aws_smithy_runtime_api::client::interceptors::context::BeforeTransmitInterceptorContextRef;
+use aws_smithy_runtime_api::client::orchestrator::HttpResponse;
+use aws_smithy_runtime_api::client::result::SdkError;
+use aws_smithy_runtime_api::client::runtime_components::RuntimeComponents;
+use aws_smithy_types::config_bag::ConfigBag;
+use aws_smithy_types::error::metadata::ProvideErrorMetadata;
+use evenkeel_core::fence::Fence;
+use evenkeel_core::queue::Turn;
+use parking_lot::Mutex;
+use tokio::time::{sleep, timeout};
+
+use action::Class;
+pub use action::{Action, Api};
+use bucket::Bucket;
+pub use error::{Cause, Error, Result, Tolerate, describe};
+pub use limits::RateLimit;
+
+/// Large EC2 listings have taken this long during AWS incidents.
+const DEADLINE: Duration = Duration::from_secs(30);
+/// Every write that we make is safe to repeat. Beyond this, the queue's back-off takes over.
+const MAX_UNANSWERED: u32 = 3;
+/// Each of these waits for a slower bucket, so they add no pressure.
+const MAX_THROTTLED: u32 = 10;
+const RETRY_PAUSE: Duration = Duration::from_millis(250);
+
+/// On whose behalf calls are made, and what came of them.
+#[derive(Clone, Debug)]
+pub struct Caller {
+    pub turn: Turn,
+    tally: Arc<Tally>,
+}
+
+#[derive(Debug, Default)]
+struct Tally {
+    wrote: AtomicBool,
+    unseen_creation: AtomicBool,
+}
+
+impl Caller {
+    pub fn new(turn: Turn) -> Self {
+        Self { turn, tally: Arc::default() }
+    }
+
+    /// For work that others wait on, or that must not be left half done.
+    pub fn uninterruptible(&self) -> Self {
+        Self { turn: self.turn.uninterruptible(), tally: self.tally.clone() }
+    }
+
+    pub fn wrote(&self) -> bool {
+        self.tally.wrote.load(Ordering::Relaxed)
+    }
+
+    /// Something may exist, now or shortly, that we have not been told about.
+    pub fn may_have_created_unseen(&self) -> bool {
+        self.tally.unseen_creation.load(Ordering::Relaxed)
+    }
+}
+
+type BucketKey = (Api, Class, Option<&'static str>);
+
+pub struct Gateway {
+    fence: Fence,
+    limits: Vec<RateLimit>,
+    buckets: Mutex<BTreeMap<BucketKey, Arc<Bucket>>>,
+}
+
+impl Gateway {
+    pub fn new(fence: Fence, limits: Vec<RateLimit>) -> Self {
+        Self { fence, limits, buckets: Mutex::default() }
+    }
+
+    /// To be installed on every SDK client. Fetching credentials can take seconds, so the fence is
+    /// checked once more when the signed request is about to leave.
+    pub fn interceptor(&self) -> impl Intercept + use<> {
+        LastCheck(self.fence.clone())
+    }
+
+    pub async fn call<T, E, F>(
+        &self,
+        caller: &Caller,
+        action: Action,
+        send: impl Fn() -> F,
+    ) -> Result<T>
+    where
+        F: Future<Output = std::result::Result<T, SdkError<E, HttpResponse>>>,
+        E: ProvideErrorMetadata + std::error::Error + 'static,
+    {
+        let buckets = self.buckets_for(action);
+        let (mut throttled, mut unanswered) = (0, 0);
+        // Once an attempt goes unanswered, giving up must say that it may have applied.
+        let mut unresolved = None;
+        loop {
+            if !self.admit(&caller.turn, action, &buckets, RETRY_PAUSE * unanswered).await {
+                return Err(unresolved.unwrap_or_else(|| Error::interrupted(action)));
+            }
+            // Boxed because the SDK's futures are large, and thousands of calls may be waiting.
+            let error = match timeout(DEADLINE, Box::pin(send())).await {
+                Ok(Ok(reply)) => {
+                    tracing::debug!(%action, "AWS call succeeded");
+                    caller.tally.wrote.fetch_or(!action.is_read(), Ordering::Relaxed);
+                    return Ok(reply);
+                }
+                Ok(Err(error)) => Error::from_sdk(action, &error),
+                Err(_) => Error::new(action, Cause::Unanswered, "no reply in time"),
+            };
+            tracing::debug!(%action, detail = error.detail, "AWS call failed");
+            if action.can_leak() && matches!(error.cause, Cause::Unanswered | Cause::Duplicate) {
+                caller.tally.unseen_creation.store(true, Ordering::Relaxed);
+            }
+            match error.cause {
+                Cause::Throttled => {
+                    for bucket in &buckets {
+                        bucket.throttled();
+                    }
+                    throttled += 1;
+                }
+                Cause::Unanswered => {
+                    unresolved = Some(error.clone());
+                    unanswered += 1;
+                }
+                _ => return Err(error),
+            }
+            if throttled == MAX_THROTTLED || unanswered == MAX_UNANSWERED {
+                return Err(unresolved.unwrap_or(error));
+            }
+        }
+    }
+
+    async fn admit(
+        &self,
+        turn: &Turn,
+        action: Action,
+        buckets: &[Arc<Bucket>],
+        pause: Duration,
+    ) -> bool {
+        let tokens = async {
+            if !pause.is_zero() {
+                sleep(pause.mul_f64(1.0 + fastrand::f64())).await;
+            }
+            for bucket in buckets {
+                bucket.take(turn.rank).await;
+            }
+        };
+        // Tokens first: a write that need not wait goes ahead despite Node news. A read is as
+        // useful after such news as before.
+        let granted = !turn.is_obsolete()
+            && tokio::select! {
+                            biased;
+                            () = tokens => true,
+                            () = turn.becomes_obsolete() => false,
+            () = turn.news(), if !action.is_read() => false,
+                        };
+        granted && !turn.is_obsolete() && self.fence.is_open()
+    }
+
+    fn buckets_for(&self, action: Action) -> Vec<Arc<Bucket>> {
+        let keys = match action.api {
+            Api::Ec2 => vec![(Api::Ec2, action.class(), Some(action.name))],
+            api => vec![(api, action.class(), None), (api, Class::ElbAccount, None)],
+        };
+        let mut buckets = self.buckets.lock();
+        let bucket = |key: BucketKey| {
+            let rate = limits::rate_of(key.1, &self.limits)?;
+            Some(buckets.entry(key).or_insert_with(|| Arc::new(Bucket::new(rate))).clone())
+        };
+        keys.into_iter().filter_map(bucket).collect()
+    }
+}
+
+#[derive(Debug)]
+struct LastCheck(Fence);
+
+impl Intercept for LastCheck {
+    fn name(&self) -> &'static str {
+        "Fence"
+    }
+
+    fn read_before_transmit(
+        &self,
+        _: &BeforeTransmitInterceptorContextRef<'_>,
+        _: &RuntimeComponents,
+        _: &mut ConfigBag,
+    ) -> std::result::Result<(), BoxError> {
+        if self.0.is_open() { Ok(()) } else { Err("no longer the leader".into()) }
+    }
+}

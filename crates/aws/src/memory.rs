@@ -1,0 +1,131 @@
+//! What we remember of one Service between turns.
+//!
+//! Our own writes keep it current, so following a Node costs no read. Anything that casts doubt on
+//! it makes it stale, and what is stale is read again before it is used.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use evenkeel_core::service::{self, Service};
+use tokio::time::Instant;
+
+use crate::gateway::Error;
+use crate::model::{Resources, SETTLE_TIME, TargetGroupName};
+use crate::plan::Step;
+use crate::record::Record;
+
+pub struct Memory {
+    pub resources: Resources,
+    /// `resources` must be read again.
+    pub stale: bool,
+    /// Shared reads that began before this are too old for this Service.
+    pub fresh_since: Instant,
+    /// The record as it should be, and as the Service has it.
+    pub record: Record,
+    pub stored_record: Option<Record>,
+    /// With none stored, the record that a restart would work out from the Service as we met it.
+    pub baseline: Option<Record>,
+    /// The Service as it was when we became the leader, until AWS has been read for it.
+    pub inherited: Option<Arc<Service>>,
+    pub last_write: Option<Instant>,
+    pub last_creation: Option<Instant>,
+    /// Until then, something may exist that AWS does not show yet, so absence proves nothing.
+    pub doubt_until: Option<Instant>,
+    /// Since when a deletion has been waiting for AWS to let go of something.
+    pub waiting_since: Option<Instant>,
+    pub removing: bool,
+    pub removed_at: Option<Instant>,
+    pub rejections: Vec<Rejection>,
+    spec: service::Spec,
+}
+
+/// A step that would fail the same way again, and is not sent again until the Service is edited.
+pub struct Rejection {
+    pub step: Step,
+    pub error: Error,
+    /// For a step that something else could cure, but whose every attempt disturbs traffic.
+    pub until: Option<Instant>,
+}
+
+impl Memory {
+    pub fn new(service: &Service) -> Self {
+        let stored_record = Record::stored_on(service);
+        Self {
+            resources: Resources::default(),
+            stale: true,
+            fresh_since: Instant::now(),
+            record: stored_record.clone().unwrap_or_default(),
+            stored_record,
+            baseline: None,
+            inherited: None,
+            removing: false,
+            last_write: None,
+            last_creation: None,
+            doubt_until: None,
+            waiting_since: None,
+            removed_at: None,
+            rejections: Vec::new(),
+            spec: service.spec.clone(),
+        }
+    }
+
+    pub fn notice_edit(&mut self, service: &Service) {
+        if self.spec != service.spec {
+            self.spec.clone_from(&service.spec);
+            // The edit may name a subnet or a group that was made a moment ago.
+            self.fresh_since = Instant::now();
+            self.rejections.clear();
+            self.waiting_since = None;
+        }
+        self.rejections
+            .retain(|rejection| rejection.until.is_none_or(|until| Instant::now() < until));
+    }
+
+    /// Has everything read again; shared reads only if they are older than `max_age`.
+    pub fn invalidate(&mut self, max_age: Duration) {
+        self.stale = true;
+        self.fresh_since = Instant::now()
+            .checked_sub(max_age)
+            .map_or(self.fresh_since, |since| since.max(self.fresh_since));
+    }
+
+    pub fn doubt(&mut self) {
+        self.doubt_until = Some(Instant::now() + SETTLE_TIME);
+    }
+
+    /// How long ago we last created something, if AWS may still not be showing it.
+    pub fn settling_for(&self) -> Option<Duration> {
+        self.last_creation.map(|at| at.elapsed()).filter(|age| *age < SETTLE_TIME)
+    }
+
+    /// Target groups that are recorded but that AWS has not shown.
+    pub fn unseen_target_groups(&self) -> impl Iterator<Item = &TargetGroupName> {
+        self.record
+            .target_groups
+            .iter()
+            .filter(|name| !self.resources.target_groups.contains_key(name))
+    }
+
+    /// Takes a new reading, but not its word that something we have just created is missing.
+    pub fn absorb(&mut self, reading: Resources, began: Instant) {
+        let known = std::mem::replace(&mut self.resources, reading);
+        self.stale = false;
+        self.doubt_until.take_if(|until| *until <= began);
+        if self.settling_for().is_none() {
+            return;
+        }
+        let resources = &mut self.resources;
+        resources.classic = resources.classic.take().or(known.classic);
+        match (&mut resources.network, known.network) {
+            (Some(network), Some(known)) if network.arn == known.arn => {
+                for (port, listener) in known.listeners {
+                    network.listeners.entry(port).or_insert(listener);
+                }
+            }
+            (network, known) => *network = known.or(network.take()),
+        }
+        for (name, group) in known.target_groups {
+            resources.target_groups.entry(name).or_insert(group);
+        }
+    }
+}

@@ -1,0 +1,319 @@
+//! Every Service's claim on the nodes' security groups, and what follows from them. No I/O.
+//!
+//! Any rule may be shared, and other clusters and controllers may write to the same group. So a
+//! rule is revoked only if all of these hold:
+//!
+//! - a controller made it: its description says so, or its source is a group that we own;
+//! - it belonged to the Service that is letting go;
+//! - no Service that we serve needs it;
+//! - it names no live load balancer that we do not serve.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use tokio::time::Instant;
+
+use crate::model::{
+    Anchor, GroupId, LoadBalancerName, Permission, Purpose, Rules, SETTLE_TIME, Traffic,
+};
+use crate::security_groups::View;
+
+type Name = LoadBalancerName;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Claim {
+    /// Wanted on each of `groups`. A path-MTU rule is implied by each client rule.
+    pub rules: Rules,
+    pub groups: BTreeSet<GroupId>,
+    /// Further groups on which the Service's rules are left alone.
+    pub spared_groups: Reach,
+    /// Rules with these anchors are neither added nor removed.
+    pub spared: BTreeSet<Anchor>,
+    /// Nor are health rules on these ports, which a client rule already opens to everyone.
+    pub spared_health_ports: BTreeSet<u16>,
+    /// A group that already has one of these needs nothing added.
+    pub alternatives: BTreeSet<Permission>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Reach {
+    Groups(BTreeSet<GroupId>),
+    Everywhere,
+}
+
+impl Default for Reach {
+    fn default() -> Self {
+        Self::Groups(BTreeSet::new())
+    }
+}
+
+impl Reach {
+    /// `None` stands for groups that we do not know.
+    pub fn extend(&mut self, more: Option<&[GroupId]>) {
+        match (&mut *self, more) {
+            (Self::Groups(groups), Some(more)) => groups.extend(more.iter().cloned()),
+            _ => *self = Self::Everywhere,
+        }
+    }
+}
+
+impl Claim {
+    /// Asks for nothing, and lets nobody remove what a live load balancer may be using.
+    pub fn sparing(anchors: BTreeSet<Anchor>) -> Self {
+        Self { spared: anchors, spared_groups: Reach::Everywhere, ..Self::default() }
+    }
+
+    fn keeps(&self, group: &GroupId, permission: &Permission, purpose: &Purpose) -> bool {
+        let in_reach = match &self.spared_groups {
+            Reach::Groups(spared) => self.groups.contains(group) || spared.contains(group),
+            Reach::Everywhere => true,
+        };
+        let is_spared_health = matches!(purpose, Purpose::Health(_))
+            && permission
+                .traffic
+                .port()
+                .is_some_and(|port| self.spared_health_ports.contains(&port));
+        in_reach
+            && (self.rules.contains_key(permission)
+                || self.alternatives.contains(permission)
+                || permission.anchor().is_some_and(|anchor| self.spared.contains(&anchor))
+                || is_spared_health)
+    }
+}
+
+/// How a Service's rules are recognised when their description does not name it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Traces {
+    /// Anchors that it has used and no longer does.
+    pub former: BTreeSet<Anchor>,
+    /// The security groups that we made for it.
+    pub own_groups: BTreeSet<GroupId>,
+}
+
+#[derive(Default)]
+pub struct Ledger {
+    accounts: BTreeMap<Name, Account>,
+    /// Services found at start-up that have not yet said what they need.
+    awaited: BTreeSet<Name>,
+    /// Load balancers known not to exist, and since when.
+    dead: BTreeMap<Name, Instant>,
+}
+
+#[derive(Default)]
+struct Account {
+    claim: Claim,
+    traces: Traces,
+    /// Rules that it has claimed or inherited, and must see to when it no longer keeps them.
+    held: BTreeMap<GroupId, BTreeSet<Permission>>,
+    /// The listing against which it last had nothing to give up.
+    settled_at: Option<Instant>,
+}
+
+/// What some Services no longer need on one group.
+#[derive(Debug, Default)]
+pub struct Surplus {
+    pub revoke: Rules,
+    /// Described as another load balancer's, which may or may not exist.
+    pub foreign: Rules,
+    /// Possibly the Go controller's, but with nothing to prove it.
+    pub unproven: Vec<Permission>,
+    /// Another Service keeps these, and takes over the duty of removing them.
+    bequests: Vec<(Name, Permission)>,
+}
+
+impl Ledger {
+    pub fn await_claim(&mut self, name: Name) {
+        self.awaited.insert(name);
+    }
+
+    pub fn knows_every_claim(&self) -> bool {
+        self.awaited.is_empty()
+    }
+
+    pub fn claim_of(&self, name: &Name) -> Option<&Claim> {
+        self.accounts.get(name).map(|account| &account.claim)
+    }
+
+    pub fn state(&mut self, name: &Name, claim: &Claim) {
+        self.awaited.remove(name);
+        self.dead.remove(name);
+        let account = self.accounts.entry(name.clone()).or_default();
+        if account.claim != *claim {
+            for group in &claim.groups {
+                let companions = claim.rules.keys().filter_map(Permission::mtu_companion);
+                account
+                    .held
+                    .entry(group.clone())
+                    .or_default()
+                    .extend(claim.rules.keys().cloned().chain(companions));
+            }
+            (account.claim, account.settled_at) = (claim.clone(), None);
+        }
+    }
+
+    pub fn trace(&mut self, name: &Name, traces: &Traces) {
+        if let Some(account) =
+            self.accounts.get_mut(name).filter(|account| account.traces != *traces)
+        {
+            (account.traces, account.settled_at) = (traces.clone(), None);
+        }
+    }
+
+    /// The Service has nothing here, and never will unless it claims again.
+    pub fn forget(&mut self, name: &Name) {
+        self.awaited.remove(name);
+        if self.accounts.remove(name).is_some() {
+            self.note_dead(name);
+        }
+    }
+
+    pub fn note_dead(&mut self, name: &Name) {
+        self.dead.retain(|_, since| since.elapsed() < SETTLE_TIME);
+        self.dead.insert(name.clone(), Instant::now());
+    }
+
+    pub fn missing(&self, name: &Name, group: &GroupId, view: &View) -> Rules {
+        let Some(claim) = self.claim_of(name).filter(|claim| claim.groups.contains(group)) else {
+            return Rules::new();
+        };
+        let is_absent = |permission: &Permission| view.rule(group, permission).is_none();
+        if !claim.alternatives.iter().all(is_absent) {
+            return Rules::new();
+        }
+        // Path-MTU rules follow the client rules that a controller made, not users' equivalents.
+        let clients = claim.rules.iter().filter(|(permission, purpose)| {
+            matches!(view.rule(group, permission).unwrap_or(purpose), Purpose::Client(_))
+        });
+        let companions =
+            clients.filter_map(|(permission, _)| Some((permission.mtu_companion()?, Purpose::Mtu)));
+        claim
+            .rules
+            .clone()
+            .into_iter()
+            .chain(companions)
+            .filter(|(permission, _)| is_absent(permission))
+            .collect()
+    }
+
+    pub fn is_settled(&self, name: &Name, view: &View) -> bool {
+        self.accounts.get(name).is_none_or(|account| {
+            account.settled_at.is_some() && account.settled_at == view.listed_at
+        })
+    }
+
+    pub fn is_needed(&self, group: &GroupId, permission: &Permission, purpose: &Purpose) -> bool {
+        self.keeper(group, permission, purpose).is_some()
+    }
+
+    /// `is_cluster_group` is whether the group carries the cluster's tag.
+    pub fn surplus(
+        &self,
+        names: &[&Name],
+        group: &GroupId,
+        is_cluster_group: bool,
+        view: &View,
+    ) -> Surplus {
+        let mut surplus = Surplus::default();
+        let mut mtu_candidates = BTreeSet::new();
+        for (name, account) in names.iter().filter_map(|name| self.accounts.get_key_value(name)) {
+            let held = account.held.get(group);
+            mtu_candidates.extend(
+                held.into_iter().flatten().filter(|held| held.traffic == Traffic::PathMtu).cloned(),
+            );
+            for (permission, purpose) in view.possible_rules(group) {
+                let Some(anchor) = permission.anchor() else { continue };
+                let owner = purpose.load_balancer().map(|(_, name)| name);
+                let from_own_group = matches!(&anchor, Anchor::Group(source) if account.traces.own_groups.contains(source));
+                let belonged = owner == Some(name)
+                    || held.is_some_and(|held| held.contains(permission))
+                    || (from_own_group && is_cluster_group)
+                    || account.traces.former.contains(&anchor);
+                if !belonged || account.claim.keeps(group, permission, purpose) {
+                    continue;
+                }
+                let rule = (permission.clone(), purpose.clone());
+                match (self.keeper(group, permission, purpose), owner) {
+                    (Some(heir), _) => surplus.bequests.push((heir.clone(), rule.0)),
+                    (None, Some(owner))
+                        if !self.accounts.contains_key(owner) && !self.dead.contains_key(owner) =>
+                    {
+                        surplus.foreign.extend([rule]);
+                    }
+                    (None, Some(_)) => surplus.revoke.extend([rule]),
+                    (None, None) if from_own_group => surplus.revoke.extend([rule]),
+                    (None, None)
+                        if is_cluster_group
+                            && matches!(&anchor, Anchor::Group(source) if source != group) =>
+                    {
+                        surplus.unproven.push(rule.0);
+                    }
+                    (None, None) => {}
+                }
+            }
+        }
+        mtu_candidates.extend(surplus.revoke.keys().filter_map(Permission::mtu_companion));
+        self.add_unused_mtu_rules(&mut surplus.revoke, mtu_candidates, group, view);
+        surplus
+    }
+
+    /// Records that the Service has given up everything it could. `surpluses` is what remains.
+    pub fn settle(&mut self, name: &Name, surpluses: Vec<(GroupId, Surplus)>, view: &View) {
+        for (group, surplus) in surpluses {
+            for (heir, permission) in surplus.bequests {
+                let heir = self.accounts.entry(heir).or_default();
+                heir.held.entry(group.clone()).or_default().insert(permission);
+            }
+        }
+        if let Some(Account { claim, held, settled_at, .. }) = self.accounts.get_mut(name) {
+            let companions: BTreeSet<_> =
+                claim.rules.keys().filter_map(Permission::mtu_companion).collect();
+            held.retain(|group, held| {
+                held.retain(|permission| {
+                    let purpose = view.rule(group, permission).unwrap_or(&Purpose::Unstated);
+                    claim.keeps(group, permission, purpose)
+                        || (claim.groups.contains(group) && companions.contains(permission))
+                });
+                !held.is_empty()
+            });
+            *settled_at = view.listed_at;
+        }
+    }
+
+    fn keeper(&self, group: &GroupId, permission: &Permission, purpose: &Purpose) -> Option<&Name> {
+        self.accounts
+            .iter()
+            .find(|(_, account)| account.claim.keeps(group, permission, purpose))
+            .map(|(name, _)| name)
+    }
+
+    /// A path-MTU rule goes with the last client rule for its range, whoever's that is.
+    fn add_unused_mtu_rules(
+        &self,
+        revoke: &mut Rules,
+        mut candidates: BTreeSet<Permission>,
+        group: &GroupId,
+        view: &View,
+    ) {
+        let spare = |client: &Permission, purpose: &Purpose, candidates: &mut BTreeSet<_>| {
+            if matches!(purpose, Purpose::Client(_)) && !revoke.contains_key(client) {
+                client.mtu_companion().map(|companion| candidates.remove(&companion));
+            }
+        };
+        view.possible_rules(group)
+            .for_each(|(permission, purpose)| spare(permission, purpose, &mut candidates));
+        let claims = self
+            .accounts
+            .values()
+            .map(|account| &account.claim)
+            .filter(|claim| claim.groups.contains(group));
+        for (permission, purpose) in claims.flat_map(|claim| &claim.rules) {
+            if candidates.is_empty() {
+                break;
+            }
+            spare(permission, purpose, &mut candidates);
+        }
+        let unused = view.possible_rules(group).filter(|(permission, purpose)| {
+            **purpose == Purpose::Mtu && candidates.contains(permission)
+        });
+        revoke.extend(unused.map(|(permission, purpose)| (permission.clone(), purpose.clone())));
+    }
+}

@@ -1,0 +1,231 @@
+//! Reading one Service's resources from ELB.
+//!
+//! They are found by name and by attachment, in both APIs, and never by what the annotations say
+//! now. Routine checks share one listing of the region; anything urgent asks by name.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use futures::future::{try_join, try_join_all};
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use crate::api::Aws;
+use crate::gateway::{Cause, Error, Result, Tolerate};
+use crate::model::{
+    Arn, Availability, Classic, Kind, LoadBalancerName, Network, Resources, Setting, Tags,
+    TargetGroup, TargetGroupName,
+};
+use crate::shared::Shared;
+
+/// How long before we ask again whether the IAM policy lets us read tags.
+const TAG_DENIAL_MEMORY: Duration = Duration::from_hours(1);
+
+#[derive(Default)]
+pub struct Observer {
+    listing: Shared<Listing>,
+    tags_denied_at: Mutex<Option<Instant>>,
+}
+
+#[derive(Default)]
+struct Listing {
+    classics: BTreeMap<LoadBalancerName, Classic>,
+    networks: BTreeMap<LoadBalancerName, Network>,
+    target_groups: BTreeMap<Arn, Vec<(TargetGroupName, TargetGroup)>>,
+}
+
+impl Observer {
+    /// The load balancers of this name with what is attached to them. If `listed_since` is given, a
+    /// shared listing that began no earlier will do.
+    pub async fn read(
+        &self,
+        aws: Aws<'_>,
+        name: &LoadBalancerName,
+        listed_since: Option<Instant>,
+    ) -> Result<Resources> {
+        let (classic, mut network, listed_groups) = if let Some(since) = listed_since {
+            let listing = self
+                .listing
+                .get(since, |caller| async move { list(Aws { caller: &caller, ..aws }).await })
+                .await?;
+            let network = listing.networks.get(name).cloned();
+            let groups =
+                network.as_ref().and_then(|network| listing.target_groups.get(&network.arn));
+            (
+                listing.classics.get(name).cloned(),
+                network,
+                Some(groups.cloned().unwrap_or_default()),
+            )
+        } else {
+            let (classic, network) =
+                try_join(one(aws.classics(Some(name))), one(aws.networks(Some(name)))).await?;
+            (classic, network, None)
+        };
+        let mut target_groups = BTreeMap::new();
+        if let Some(live) = &mut network {
+            let groups = async {
+                let groups = match listed_groups {
+                    Some(groups) => groups,
+                    None => aws.target_groups(Some(&live.arn), None).await?,
+                };
+                try_join_all(groups.into_iter().map(|(name, group)| async move {
+                    Ok((name, with_targets(aws, group).await?))
+                }))
+                .await
+            };
+            let (listeners, groups) = try_join(aws.listeners(&live.arn), groups).await?;
+            (live.listeners, target_groups) = (listeners, groups.into_iter().collect());
+        }
+        Ok(Resources { classic, network, target_groups, other_names: BTreeMap::new() })
+    }
+
+    /// Finds out which of these names are unattached groups, and which are free or taken.
+    pub async fn look_up(
+        &self,
+        aws: Aws<'_>,
+        owner: &LoadBalancerName,
+        resources: &mut Resources,
+        names: impl IntoIterator<Item = TargetGroupName>,
+    ) -> Result<()> {
+        let lookups =
+            names.into_iter().filter(|name| !resources.knows_name(name)).map(|name| async move {
+                let found = match one(aws.target_groups(None, Some(&name))).await? {
+                    None => Err(Availability::Free),
+                    Some(group) if group.load_balancers.iter().any(|arn| !is_named(arn, owner)) => {
+                        Err(Availability::Taken)
+                    }
+                    Some(group) => with_targets(aws, group)
+                        .await
+                        .tolerate(Cause::NotFound)?
+                        .ok_or(Availability::Free),
+                };
+                Ok((name, found))
+            });
+        for (name, found) in try_join_all(lookups).await? {
+            match found {
+                Ok(group) => drop(resources.target_groups.insert(name, group)),
+                Err(availability) => drop(resources.other_names.insert(name, availability)),
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads the attributes that are managed and not yet known.
+    pub async fn read_attributes(
+        &self,
+        aws: Aws<'_>,
+        name: &LoadBalancerName,
+        resources: &mut Resources,
+        kind: Kind,
+        managed: &[Setting],
+    ) -> Result<()> {
+        let arn = resources
+            .network
+            .as_ref()
+            .map(|network| network.arn.clone())
+            .filter(|_| kind == Kind::Network);
+        let frame = resources.frame_mut(kind).filter(|frame| frame.attributes.is_none());
+        if let Some(frame) = frame.filter(|_| managed.iter().copied().any(Setting::is_attribute)) {
+            frame.attributes = Some(match arn {
+                Some(arn) => aws.network_attributes(&arn).await?,
+                None => aws.classic_attributes(name).await?,
+            });
+        }
+        if managed.iter().copied().any(Setting::is_target_attribute) {
+            for group in
+                resources.target_groups.values_mut().filter(|group| group.attributes.is_none())
+            {
+                group.attributes = Some(aws.target_attributes(&group.arn).await?);
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads the tags that are not yet known. If that is not allowed, `assumed` stands in for them.
+    pub async fn read_tags(
+        &self,
+        aws: Aws<'_>,
+        name: &LoadBalancerName,
+        resources: &mut Resources,
+        kind: Kind,
+        assumed: &Tags,
+    ) -> Result<()> {
+        let unread = resources.taggables(kind).into_iter().filter(|(_, _, tags)| tags.is_none());
+        let unread: Vec<_> = unread.map(|(resource, arn, _)| (resource, arn.cloned())).collect();
+        if unread.is_empty() {
+            return Ok(());
+        }
+        let arns: Vec<_> = unread.iter().filter_map(|(_, arn)| arn.clone()).collect();
+        let read = async {
+            Ok(match kind {
+                Kind::Classic => BTreeMap::from([(None, aws.classic_tags(name).await?)]),
+                Kind::Network => aws
+                    .resource_tags(&arns)
+                    .await?
+                    .into_iter()
+                    .map(|(arn, tags)| (Some(arn), tags))
+                    .collect(),
+            })
+        };
+        let is_denied =
+            self.tags_denied_at.lock().is_some_and(|at| at.elapsed() < TAG_DENIAL_MEMORY);
+        let mut found = if is_denied {
+            None
+        } else {
+            read.await.inspect_err(|error| self.note_denial(error)).tolerate(Cause::Denied)?
+        };
+        for (resource, arn) in unread {
+            if let Some(tags) = resources.tags_mut(&resource) {
+                *tags = Some(found.as_mut().map_or_else(
+                    || assumed.clone(),
+                    |found| found.remove(&arn).unwrap_or_default(),
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    fn note_denial(&self, error: &Error) {
+        if error.cause == Cause::Denied
+            && self.tags_denied_at.lock().replace(Instant::now()).is_none()
+        {
+            tracing::warn!(
+                "{error}: tags follow edits to Services, but changes made in AWS go unnoticed"
+            );
+        }
+    }
+}
+
+async fn list(aws: Aws<'_>) -> Result<Listing> {
+    let (classics, (networks, groups)) =
+        try_join(aws.classics(None), try_join(aws.networks(None), aws.target_groups(None, None)))
+            .await?;
+    let mut target_groups = BTreeMap::<_, Vec<_>>::new();
+    for (name, group) in groups {
+        if let Some(arn) = group.load_balancers.first() {
+            target_groups.entry(arn.clone()).or_default().push((name, group));
+        }
+    }
+    Ok(Listing {
+        classics: classics.into_iter().collect(),
+        networks: networks.into_iter().collect(),
+        target_groups,
+    })
+}
+
+async fn one<N, T>(read: impl Future<Output = Result<Vec<(N, T)>>>) -> Result<Option<T>> {
+    Ok(read
+        .await
+        .tolerate(Cause::NotFound)?
+        .and_then(|found| found.into_iter().next())
+        .map(|(_, resource)| resource))
+}
+
+async fn with_targets(aws: Aws<'_>, group: TargetGroup) -> Result<TargetGroup> {
+    Ok(TargetGroup { targets: aws.targets(&group.arn, group.port).await?, ..group })
+}
+
+/// A load balancer's ARN ends in `/<name>/<id>`.
+fn is_named(arn: &Arn, name: &LoadBalancerName) -> bool {
+    arn.as_ref().rsplit('/').nth(1) == Some(name.as_ref())
+}

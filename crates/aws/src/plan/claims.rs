@@ -1,0 +1,200 @@
+//! What a Service needs on its nodes' security groups.
+//!
+//! A Classic Load Balancer is admitted by its security group. A Network Load Balancer passes on the
+//! client's address, so each source range is admitted to each nodePort, and each of its subnets to
+//! each health-check port.
+
+use std::collections::BTreeSet;
+
+use evenkeel_core::service::{Service, TrafficPolicy};
+use ipnet::IpNet;
+
+use super::converge::Planner;
+use super::security_group::Groups;
+use super::{Situation, Subnets, Surroundings};
+use crate::cluster::{Cluster, load_balancer_name};
+use crate::model::{
+    Anchor, GroupId, Kind, Listener, Permission, Placement, Protocol, Purpose, Rules, Source,
+    Traffic,
+};
+use crate::node_groups::{Claim, Reach, Traces};
+use crate::record::Record;
+use crate::spec::{self, Annotation};
+
+impl Planner<'_> {
+    /// The claim once everything has converged.
+    pub fn final_claim(&self, groups: &Groups, placement: &Placement) -> Claim {
+        let (targets, resources) = (self.around.targets, self.situation.resources);
+        let other_kind = resources.kinds().find(|kind| *kind != self.spec.kind);
+        let mut claim = Claim {
+            groups: targets.node_groups.clone(),
+            // We do not follow where a leftover load balancer's targets are.
+            spared_groups: other_kind
+                .map_or_else(|| targets.spared_groups.clone(), |_| Reach::Everywhere),
+            spared: other_kind.map(|kind| resources.anchors(kind)).unwrap_or_default(),
+            ..Claim::default()
+        };
+        match self.spec.kind {
+            Kind::Classic => self.claim_for_classic(&mut claim, groups),
+            Kind::Network => self.claim_for_network(&mut claim, placement),
+        }
+        claim
+    }
+
+    /// The claim while the change is under way: the final one, and whatever still carries traffic.
+    pub fn interim_claim(&self, wanted: &Claim, subnets_move: bool) -> Claim {
+        let (mut interim, resources) = (wanted.clone(), self.situation.resources);
+        let live = resources.anchors(self.spec.kind);
+        let staying = anchors(wanted);
+        interim.spared.extend(live.iter().filter(|anchor| !staying.contains(anchor)).cloned());
+        if subnets_move {
+            let checked = resources.attached_target_groups().into_values();
+            interim
+                .spared_health_ports
+                .extend(checked.map(|group| group.health_check.port.unwrap_or(group.port)));
+        }
+        if super::targets::any_departing(resources, self.around.targets) {
+            interim.spared_groups = Reach::Everywhere;
+        }
+        interim
+    }
+
+    fn claim_for_classic(&self, claim: &mut Claim, groups: &Groups) {
+        claim.rules.extend(groups.primary.iter().map(|group| classic_rule(self.situation, group)));
+        // Go's choice among several groups depends on the order in which AWS lists them.
+        let annotations = [Annotation::SecurityGroups, Annotation::ExtraSecurityGroups];
+        if annotations.into_iter().any(|annotation| self.is_dormant(annotation)) {
+            claim.alternatives =
+                groups.attached.iter().map(|group| classic_rule(self.situation, group).0).collect();
+        }
+    }
+
+    fn claim_for_network(&self, claim: &mut Claim, placement: &Placement) {
+        let (spec, name) = (self.spec, load_balancer_name(self.situation.service));
+        let health_port =
+            |listener: &Listener| spec.health_check.port.unwrap_or(listener.instance_port);
+        let health_ports = spec.listeners.values().map(health_port);
+        let clients_cover_checks = spec.sources.iter().eq([&IpNet::default()])
+            && spec
+                .listeners
+                .values()
+                .all(|l| l.instance_protocol != Protocol::Udp && health_port(l) == l.instance_port);
+        if clients_cover_checks {
+            claim.spared_health_ports = health_ports.collect();
+        } else {
+            claim.rules =
+                health_rules(self.situation, self.around.subnets, placement, health_ports);
+        }
+        // A rule that serves both purposes is described as the clients'.
+        for listener in spec.listeners.values() {
+            let traffic = traffic(listener.instance_protocol, listener.instance_port);
+            let rule = |range: &IpNet| {
+                (traffic.clone().from(Source::Range(*range)), Purpose::Client(name.clone()))
+            };
+            claim.rules.extend(spec.sources.iter().map(rule));
+        }
+    }
+}
+
+/// The claim of a load balancer whose Service we cannot, or may not, apply: what it has on some
+/// group already, so that Nodes in a new group get the same and nothing becomes more open.
+pub(super) fn as_it_stands(
+    situation: Situation<'_>,
+    around: Surroundings<'_>,
+    kind: Kind,
+) -> Claim {
+    let (name, live) = (load_balancer_name(situation.service), situation.resources.anchors(kind));
+    let is_live =
+        |permission: &Permission| permission.anchor().is_some_and(|anchor| live.contains(&anchor));
+    let existing = situation.groups.groups.values().flat_map(|group| &group.rules);
+    let named = existing
+        .filter(|(_, purpose)| purpose.load_balancer().is_some_and(|(_, named)| *named == name));
+    let rules = named.chain(around.claimed).filter(|(permission, _)| is_live(permission));
+    let mut rules: Rules =
+        rules.map(|(permission, purpose)| (permission.clone(), purpose.clone())).collect();
+    match (kind, situation.resources.frame(kind)) {
+        (Kind::Classic, Some(frame)) if rules.is_empty() => {
+            let is_admitted = |group: &&GroupId| {
+                let (permission, _) = classic_rule(situation, group);
+                let node_groups =
+                    situation.groups.groups.iter().filter(|(id, other)| {
+                        id != group && situation.cluster.is_tagged(&other.tags)
+                    });
+                node_groups.into_iter().any(|(_, other)| other.rules.contains_key(&permission))
+            };
+            let own = situation.own_group(kind).filter(|own| frame.security_groups.contains(own));
+            let primary = own.or_else(|| frame.security_groups.iter().find(is_admitted));
+            rules.extend(primary.map(|group| classic_rule(situation, group)));
+        }
+        (Kind::Network, Some(frame)) => {
+            // A shared health port's rules may all be described as another load balancer's.
+            let groups = situation.resources.attached_target_groups().into_values();
+            let ports = groups
+                .filter_map(|group| group.health_check.port.filter(|port| *port != group.port));
+            rules.extend(health_rules(situation, around.subnets, &frame.placement, ports));
+        }
+        _ => {}
+    }
+    Claim {
+        rules,
+        groups: around.targets.node_groups.clone(),
+        ..Claim::sparing(situation.resources.all_anchors())
+    }
+}
+
+/// What a Service may be using, going by the Service alone, for when AWS cannot be read.
+pub fn possible_anchors(service: &Service, cluster: &Cluster) -> BTreeSet<Anchor> {
+    let local = match service.spec.traffic_policy {
+        TrafficPolicy::Local { health_check_port } => Some(health_check_port),
+        TrafficPolicy::Cluster => None,
+    };
+    let shared = cluster.behaviour.shared_probe.as_ref().map(|(port, _)| *port);
+    let annotated =
+        Annotation::HealthPort.on(service).and_then(|port| spec::unquote(port).parse().ok());
+    let ports =
+        service.spec.ports.iter().map(|port| port.node_port).chain([local, shared, annotated]);
+    let groups = spec::named_security_groups(service, cluster).into_iter().map(Anchor::Group);
+    ports.flatten().map(Anchor::Port).chain(groups).collect()
+}
+
+pub(super) fn anchors(claim: &Claim) -> BTreeSet<Anchor> {
+    claim.rules.keys().chain(&claim.alternatives).filter_map(Permission::anchor).collect()
+}
+
+pub(super) fn traces(
+    situation: Situation<'_>,
+    record: &Record,
+    staying: &BTreeSet<Anchor>,
+) -> Traces {
+    Traces {
+        former: record.node_rules.difference(staying).cloned().collect(),
+        own_groups: situation.own_groups().cloned().collect(),
+    }
+}
+
+pub(super) fn traffic(protocol: Protocol, port: u16) -> Traffic {
+    if protocol == Protocol::Udp { Traffic::Udp(port) } else { Traffic::Tcp(port) }
+}
+
+fn classic_rule(situation: Situation<'_>, group: &GroupId) -> (Permission, Purpose) {
+    let is_own = situation.own_group(Kind::Classic) == Some(group);
+    let purpose = if is_own {
+        Purpose::Unstated
+    } else {
+        Purpose::ClassicClient(load_balancer_name(situation.service))
+    };
+    (Traffic::All.from(Source::Group(group.clone())), purpose)
+}
+
+fn health_rules(
+    situation: Situation<'_>,
+    subnets: &Subnets,
+    placement: &Placement,
+    ports: impl Iterator<Item = u16>,
+) -> Rules {
+    let purpose = Purpose::Health(load_balancer_name(situation.service));
+    let ranges = || placement.keys().filter_map(|id| subnets.get(id)?.cidr);
+    let permissions = ports
+        .flat_map(|port| ranges().map(move |range| Traffic::Tcp(port).from(Source::Range(range))));
+    permissions.map(|permission| (permission, purpose.clone())).collect()
+}

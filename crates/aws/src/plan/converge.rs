@@ -1,0 +1,195 @@
+//! The order of a whole plan: open the new path, switch to it, then close the old one.
+
+use std::collections::BTreeSet;
+use std::fmt::Display;
+
+use evenkeel_core::provider::{Problem, Reason};
+
+use super::{
+    Extent, FrameStep, GroupStep, NetworkStep, NodeRulesStep, Plan, Reached, Situation, Step,
+    Surroundings, add_following, claims, tags,
+};
+use crate::model::{Attributes, Frame, GroupId, Kind, Setting};
+use crate::record::Record;
+use crate::spec::{self, Annotation, Spec};
+
+/// Brings AWS to what the Service asks for.
+pub fn converge(situation: Situation<'_>, around: Surroundings<'_>, spec: &Spec) -> Plan {
+    let mut plan = Plan::new(situation.record);
+    plan.record.settings.extend(&spec.settings);
+    plan.record.node_rules.extend(situation.resources.all_anchors());
+    plan.record.target_groups.extend(situation.own_target_groups().cloned());
+    tags::record_intent(&mut plan.record, situation, spec);
+    let mut planner =
+        Planner { situation, around, spec, live: situation.resources.frame(spec.kind), plan };
+    let extent = planner.converge().unwrap_or_else(|extent| {
+        add_following(&mut planner.plan, situation, around, spec.kind);
+        extent
+    });
+    planner.plan.finish(extent)
+}
+
+/// The state of one call to [`converge`].
+pub(super) struct Planner<'a> {
+    pub situation: Situation<'a>,
+    pub around: Surroundings<'a>,
+    pub spec: &'a Spec,
+    /// `None` if the load balancer is to be created.
+    pub live: Option<&'a Frame>,
+    pub plan: Plan,
+}
+
+/// The states that the steps particular to one kind build on.
+pub(super) struct Footing {
+    pub exists: Reached,
+    pub nodes_open: Reached,
+}
+
+impl Planner<'_> {
+    /// Stops short, with the extent reached, if the whole cannot be planned yet.
+    fn converge(&mut self) -> Result<Extent, Extent> {
+        let kind = self.spec.kind;
+        let route = self.route().ok_or(Extent::Blocked)?;
+        let groups = self.security_groups()?;
+        self.warn_of_what_is_fixed();
+
+        let wanted = self.final_claim(&groups, &route.destination);
+        let interim = self.interim_claim(&wanted, !route.moves.is_empty());
+        let anchors = claims::anchors(&wanted);
+        self.plan.record.node_rules.extend(anchors.iter().cloned());
+        let traces = claims::traces(self.situation, &self.plan.record, &anchors);
+        let if_full = Some((wanted.clone(), traces.clone()));
+        let nodes_open = self.plan.add(
+            self.situation.node_rules(NodeRulesStep::Open { claim: interim.clone(), if_full }),
+            &[],
+        );
+        if interim != wanted {
+            // Withdrawing a source range does not wait for other changes, which may be failing.
+            self.plan.add(
+                self.situation.node_rules(NodeRulesStep::Close(interim, traces.clone())),
+                &[&nodes_open],
+            );
+        }
+
+        let mut switched = Reached::new();
+        let exists = if self.live.is_some() {
+            switched.extend(self.attach(&groups, &nodes_open));
+            let step = |placement| Step::Frame(kind, FrameStep::SetSubnets(placement));
+            switched.extend(
+                route
+                    .moves
+                    .into_iter()
+                    .fold(nodes_open.clone(), |moved, next| self.plan.add(step(next), &[&moved])),
+            );
+            Reached::new()
+        } else {
+            let frame = Frame {
+                hostname: None,
+                scheme: self.spec.scheme,
+                placement: route.destination,
+                security_groups: groups.attached.clone(),
+                attributes: Some(Attributes::default()),
+                tags: Some(self.resource_tags()),
+            };
+            self.plan
+                .add(Step::Frame(kind, FrameStep::Create(frame, self.spec.listeners.clone())), &[])
+        };
+        let footing = Footing { exists, nodes_open };
+        let mut settled = Record {
+            settings: self.spec.settings.clone(),
+            node_rules: anchors,
+            ..self.plan.record.clone()
+        };
+        settled.target_groups.clear();
+        switched.extend(match kind {
+            Kind::Classic => self.classic(&footing),
+            Kind::Network => self.network(&footing, &mut settled),
+        });
+        self.attributes(&footing.exists);
+        self.tags(groups.own.as_ref());
+
+        let needs = [&footing.exists, &footing.nodes_open, &switched];
+        let closed =
+            self.plan.add(self.situation.node_rules(NodeRulesStep::Close(wanted, traces)), &needs);
+        self.retire_leftovers(&groups.attached, &closed, &mut settled);
+        Ok(Extent::Whole(settled))
+    }
+
+    fn attributes(&mut self, exists: &Reached) {
+        let current = self.live.map_or(Some(Attributes::default()), |live| live.attributes.clone());
+        let Some(old) = current else { return };
+        let new = old.overlaid(&self.spec.attributes, |setting| self.manages(setting));
+        let step = (new != old)
+            .then_some(Step::Frame(self.spec.kind, FrameStep::SetAttributes { old, new }));
+        self.plan.add(step, &[exists]);
+    }
+
+    /// What an earlier load balancer of the Service left, and our own group once it is replaced.
+    fn retire_leftovers(
+        &mut self,
+        attached: &BTreeSet<GroupId>,
+        closed: &Reached,
+        settled: &mut Record,
+    ) {
+        let resources = self.situation.resources;
+        let other = resources.kinds().find(|kind| *kind != self.spec.kind);
+        if let Some(other) = other {
+            let message = format!(
+                "the Service also has a {other}, which is left as it is until the Service is deleted"
+            );
+            self.plan.problems.push(Problem::new(Reason::SettingNotApplied, message));
+            settled.node_rules.extend(resources.anchors(other));
+            if other == Kind::Network {
+                settled.target_groups.extend(self.situation.own_target_groups().cloned());
+            }
+        } else if self.spec.kind == Kind::Classic {
+            for name in self.situation.own_target_groups() {
+                self.plan.add(Step::Network(NetworkStep::DeleteTargetGroup(name.clone())), &[]);
+            }
+        }
+        let others_groups =
+            other.and_then(|kind| resources.frame(kind)).map(|frame| &frame.security_groups);
+        for group in self.situation.disposable_groups() {
+            if !attached.contains(&group)
+                && !others_groups.is_some_and(|groups| groups.contains(&group))
+            {
+                self.plan.add(Step::Group(GroupStep::Delete(group)), &[closed]);
+            }
+        }
+    }
+
+    fn warn_of_what_is_fixed(&mut self) {
+        if let Some(live) = self.live.filter(|live| live.scheme != self.spec.scheme) {
+            let by_scheme = Annotation::Scheme.on(self.situation.service).is_some()
+                && Annotation::Internal.on(self.situation.service).is_none();
+            let annotation = if by_scheme { Annotation::Scheme } else { Annotation::Internal };
+            let why = format!(
+                "the load balancer is still {}, which AWS cannot change. Create a new Service to get an {} one",
+                live.scheme, self.spec.scheme
+            );
+            self.not_applied(annotation, why);
+        }
+    }
+
+    pub fn manages(&self, setting: Setting) -> bool {
+        self.plan.record.settings.contains(&setting)
+    }
+
+    pub fn is_dormant(&self, annotation: Annotation) -> bool {
+        self.situation.record.is_dormant(annotation, self.situation.service)
+    }
+
+    pub fn not_applied(&mut self, annotation: Annotation, why: impl Display) {
+        self.plan.problems.push(spec::problem(
+            Reason::SettingNotApplied,
+            self.situation.service,
+            annotation,
+            why,
+        ));
+    }
+
+    /// For a setting that differs in AWS because the Go controller never applied it.
+    pub fn leave_dormant(&mut self, annotation: Annotation) {
+        self.not_applied(annotation, "AWS differs, because the Go controller did not apply this. Edit the annotation to apply it");
+    }
+}

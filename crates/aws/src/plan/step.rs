@@ -1,0 +1,269 @@
+//! What a plan is made of. Steps name resources rather than identify them, since some do not
+//! exist until an earlier step has run.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use crate::model::{
+    Attributes, Frame, Front, GroupId, HealthCheck, Kind, Listener, Placement, Policy, PolicySlot,
+    Protocol, Rules, Taggable, Tags, Target, TargetAttributes, TargetGroupName, listed,
+};
+use crate::node_groups::{Claim, Traces};
+use crate::record::Record;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Step {
+    SaveRecord(Record),
+    Group(GroupStep),
+    NodeRules(NodeRulesStep),
+    Frame(Kind, FrameStep),
+    Classic(ClassicStep),
+    Network(NetworkStep),
+    Targets(Pool, TargetsStep),
+    Tags(Tagged, TagsStep),
+}
+
+/// For the security group that we create for a load balancer.
+#[derive(Clone, Debug, PartialEq)]
+pub enum GroupStep {
+    Create { name: String, description: String, tags: Tags },
+    SetRules { group: GroupId, add: Rules, remove: Rules },
+    Delete(GroupId),
+}
+
+/// Handed to the owner of the node groups, which writes only what turns out to be needed.
+#[derive(Clone, Debug, PartialEq)]
+pub enum NodeRulesStep {
+    /// If a group is full, and closing down to `if_full` makes room, that comes first.
+    Open {
+        claim: Claim,
+        if_full: Option<(Claim, Traces)>,
+    },
+    Close(Claim, Traces),
+}
+
+/// For either kind of load balancer.
+#[derive(Clone, Debug, PartialEq)]
+pub enum FrameStep {
+    /// A Classic Load Balancer cannot be created without listeners.
+    Create(Frame, BTreeMap<u16, Listener>),
+    SetSecurityGroups(BTreeSet<GroupId>),
+    /// Either adds subnets or removes them, never both.
+    SetSubnets(Placement),
+    SetAttributes {
+        old: Attributes,
+        new: Attributes,
+    },
+    Delete,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum ClassicStep {
+    CreateListener(u16, Listener),
+    /// In place if only the certificate differs.
+    ChangeListener {
+        port: u16,
+        old: Listener,
+        new: Listener,
+    },
+    DeleteListener(u16),
+    CreatePolicy(Policy),
+    AttachPolicies(PolicySlot, Vec<String>),
+    SetHealthCheck(HealthCheck),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum NetworkStep {
+    CreateTargetGroup {
+        name: TargetGroupName,
+        protocol: Protocol,
+        port: u16,
+        check: HealthCheck,
+        tags: Tags,
+    },
+    SetHealthCheck(TargetGroupName, HealthCheck),
+    SetTargetAttributes {
+        name: TargetGroupName,
+        old: TargetAttributes,
+        new: TargetAttributes,
+    },
+    DeleteTargetGroup(TargetGroupName),
+    CreateListener {
+        port: u16,
+        front: Front,
+        target_group: TargetGroupName,
+        tags: Tags,
+    },
+    ChangeListener {
+        port: u16,
+        front: Front,
+        target_group: TargetGroupName,
+    },
+    DeleteListener(u16),
+}
+
+/// Where targets are registered.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Pool {
+    Classic,
+    TargetGroup(TargetGroupName),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum TargetsStep {
+    Register(Vec<Target>),
+    Deregister(Vec<Target>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Tagged {
+    Elb(Taggable),
+    Group(GroupId),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum TagsStep {
+    Add(Tags),
+    Remove(Vec<String>),
+}
+
+impl Step {
+    /// Follows Nodes, and so needs no record and carries nothing that a user wrote.
+    pub fn follows_nodes(&self) -> bool {
+        matches!(self, Self::Targets(..) | Self::NodeRules(_))
+    }
+
+    pub fn is_removal(&self) -> bool {
+        matches!(
+            self,
+            Self::Group(GroupStep::Delete(_))
+                | Self::NodeRules(NodeRulesStep::Close(..))
+                | Self::Frame(_, FrameStep::Delete)
+                | Self::Classic(ClassicStep::DeleteListener(_))
+                | Self::Network(NetworkStep::DeleteListener(_) | NetworkStep::DeleteTargetGroup(_))
+                | Self::Targets(_, TargetsStep::Deregister(_))
+        )
+    }
+
+    pub fn deletes_target_group(&self, name: &TargetGroupName) -> bool {
+        matches!(self, Self::Network(NetworkStep::DeleteTargetGroup(deleted)) if deleted == name)
+    }
+
+    /// Until it has succeeded, the load balancer's address should not be given out.
+    pub fn is_needed_for_traffic(&self) -> bool {
+        let optional = matches!(
+            self,
+            Self::Tags(..)
+                | Self::Frame(_, FrameStep::SetAttributes { .. })
+                | Self::Network(NetworkStep::SetTargetAttributes { .. })
+        );
+        !optional && !self.is_removal()
+    }
+
+    /// Makes something that AWS may deny knowing of for a while.
+    pub fn is_creation(&self) -> bool {
+        matches!(
+            self,
+            Self::Group(GroupStep::Create { .. })
+                | Self::Frame(_, FrameStep::Create(..))
+                | Self::Classic(ClassicStep::CreateListener(..) | ClassicStep::CreatePolicy(_))
+                | Self::Network(
+                    NetworkStep::CreateTargetGroup { .. } | NetworkStep::CreateListener { .. }
+                )
+        )
+    }
+}
+
+impl fmt::Display for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::SaveRecord(_) => write!(f, "save the record"),
+            Self::Group(GroupStep::Create { name, .. }) => {
+                write!(f, "create security group {name}")
+            }
+            Self::Group(GroupStep::SetRules { group, .. }) => write!(f, "set the rules of {group}"),
+            Self::Group(GroupStep::Delete(group)) => write!(f, "delete security group {group}"),
+            Self::NodeRules(NodeRulesStep::Open { .. }) => {
+                write!(f, "open the nodes' security groups")
+            }
+            Self::NodeRules(NodeRulesStep::Close(..)) => {
+                write!(f, "remove unused rules from the nodes' security groups")
+            }
+            Self::Frame(kind, FrameStep::Create(frame, _)) => {
+                write!(f, "create an {} {kind}", frame.scheme)
+            }
+            Self::Frame(_, FrameStep::SetSecurityGroups(groups)) => {
+                write!(f, "set the security groups to {}", listed(groups))
+            }
+            Self::Frame(_, FrameStep::SetSubnets(subnets)) => {
+                write!(f, "set the subnets to {}", listed(subnets.keys()))
+            }
+            Self::Frame(_, FrameStep::SetAttributes { .. }) => {
+                write!(f, "set the load balancer's attributes")
+            }
+            Self::Frame(kind, FrameStep::Delete) => write!(f, "delete the {kind}"),
+            Self::Classic(ClassicStep::CreateListener(port, _))
+            | Self::Network(NetworkStep::CreateListener { port, .. }) => {
+                write!(f, "create listener {port}")
+            }
+            Self::Classic(ClassicStep::ChangeListener { port, .. })
+            | Self::Network(NetworkStep::ChangeListener { port, .. }) => {
+                write!(f, "change listener {port}")
+            }
+            Self::Classic(ClassicStep::DeleteListener(port))
+            | Self::Network(NetworkStep::DeleteListener(port)) => {
+                write!(f, "delete listener {port}")
+            }
+            Self::Classic(ClassicStep::CreatePolicy(policy)) => {
+                write!(f, "create policy {}", policy.name())
+            }
+            Self::Classic(ClassicStep::AttachPolicies(PolicySlot::Listener(port), _)) => {
+                write!(f, "set the SSL policy of listener {port}")
+            }
+            Self::Classic(ClassicStep::AttachPolicies(PolicySlot::InstancePort(port), _)) => {
+                write!(f, "set the proxy protocol of nodePort {port}")
+            }
+            Self::Classic(ClassicStep::SetHealthCheck(_)) => write!(f, "set the health check"),
+            Self::Network(NetworkStep::CreateTargetGroup { name, .. }) => {
+                write!(f, "create target group {name}")
+            }
+            Self::Network(NetworkStep::SetHealthCheck(name, _)) => {
+                write!(f, "set the health check of {name}")
+            }
+            Self::Network(NetworkStep::SetTargetAttributes { name, .. }) => {
+                write!(f, "set the attributes of {name}")
+            }
+            Self::Network(NetworkStep::DeleteTargetGroup(name)) => {
+                write!(f, "delete target group {name}")
+            }
+            Self::Targets(pool, TargetsStep::Register(_)) => {
+                write!(f, "register targets with {pool}")
+            }
+            Self::Targets(pool, TargetsStep::Deregister(_)) => {
+                write!(f, "deregister targets from {pool}")
+            }
+            Self::Tags(resource, TagsStep::Add(_)) => write!(f, "tag {resource}"),
+            Self::Tags(resource, TagsStep::Remove(_)) => write!(f, "remove tags from {resource}"),
+        }
+    }
+}
+
+impl fmt::Display for Pool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Classic => f.write_str("the load balancer"),
+            Self::TargetGroup(name) => name.fmt(f),
+        }
+    }
+}
+
+impl fmt::Display for Tagged {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Elb(Taggable::LoadBalancer(_)) => f.write_str("the load balancer"),
+            Self::Elb(Taggable::Listener(port)) => write!(f, "listener {port}"),
+            Self::Elb(Taggable::TargetGroup(name)) => name.fmt(f),
+            Self::Group(group) => group.fmt(f),
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! Tags. We change only keys that the Service has or had, and leave other people's.
+
+use super::converge::Planner;
+use super::{Situation, Step, Tagged, TagsStep};
+use crate::cluster::SERVICE_TAG;
+use crate::model::{GroupId, Taggable, Tags};
+use crate::record::Record;
+use crate::spec::{Annotation, Spec};
+
+impl Planner<'_> {
+    pub(super) fn group_tags(&self) -> Tags {
+        self.spec.tags.clone().into_iter().chain(self.situation.cluster.ownership_tags()).collect()
+    }
+
+    pub(super) fn resource_tags(&self) -> Tags {
+        let service = (SERVICE_TAG.to_owned(), self.situation.service.key.to_string());
+        self.group_tags().into_iter().chain([service]).collect()
+    }
+
+    pub(super) fn tags(&mut self, own_group: Option<&GroupId>) {
+        let (situation, dormant) = (self.situation, self.is_dormant(Annotation::Tags));
+        let leaving = |resource: &Taggable| match resource {
+            Taggable::Listener(port) => !self.spec.listeners.contains_key(port),
+            Taggable::TargetGroup(name) => {
+                self.plan.steps.iter().any(|planned| planned.step.deletes_target_group(name))
+            }
+            Taggable::LoadBalancer(_) => false,
+        };
+        let taggables = situation
+            .resources
+            .taggables(self.spec.kind)
+            .into_iter()
+            .filter(|(resource, ..)| !leaving(resource));
+        let mut tagged: Vec<_> = taggables
+            .filter_map(|(resource, _, tags)| Some((Tagged::Elb(resource), tags?)))
+            .collect();
+        if dormant {
+            // Go tags a Network Load Balancer only at creation, and nothing else afterwards.
+            if tagged.first().is_some_and(|(_, tags)| !outdated(&self.spec.tags, tags).is_empty()) {
+                self.leave_dormant(Annotation::Tags);
+            }
+            tagged.clear();
+        }
+        if let Some((id, group)) =
+            own_group.and_then(|id| situation.groups.groups.get_key_value(id))
+        {
+            // The oldest releases tagged a group in a second call, which a crash could prevent.
+            let mut ownership = situation.cluster.ownership_tags();
+            ownership.retain(|key, _| !group.tags.contains_key(key));
+            self.change_tags(Tagged::Group(id.clone()), ownership, Vec::new());
+            tagged.extend((!dormant).then(|| (Tagged::Group(id.clone()), &group.tags)));
+        }
+        for (resource, current) in tagged {
+            let withdrawn = self
+                .plan
+                .record
+                .tags
+                .keys()
+                .filter(|key| current.contains_key(*key) && !self.spec.tags.contains_key(*key));
+            self.change_tags(
+                resource,
+                outdated(&self.spec.tags, current),
+                withdrawn.cloned().collect(),
+            );
+        }
+    }
+
+    /// Removal goes first, to make room under the limit on tags.
+    fn change_tags(&mut self, resource: Tagged, add: Tags, remove: Vec<String>) {
+        let removal =
+            (!remove.is_empty()).then(|| Step::Tags(resource.clone(), TagsStep::Remove(remove)));
+        let removed = self.plan.add(removal, &[]);
+        self.plan.add_after(
+            (!add.is_empty()).then_some(Step::Tags(resource, TagsStep::Add(add))),
+            &[],
+            &[&removed],
+        );
+    }
+}
+
+fn outdated(wanted: &Tags, current: &Tags) -> Tags {
+    let differing = wanted.iter().filter(|(key, value)| current.get(*key) != Some(value));
+    differing.map(|(key, value)| (key.clone(), value.clone())).collect()
+}
+
+/// Notes each key before it is written, with no value while resources may disagree on it.
+pub(super) fn record_intent(record: &mut Record, situation: Situation<'_>, spec: &Spec) {
+    let nothing_exists =
+        !situation.resources.has_load_balancer() && situation.resources.target_groups.is_empty();
+    for (key, value) in &spec.tags {
+        let recorded = record.tags.entry(key.clone()).or_default();
+        let everywhere = nothing_exists || recorded.as_ref() == Some(value);
+        *recorded = everywhere.then(|| value.clone());
+    }
+}
+
+/// Brings the record up to date with what has been written, however far that got.
+pub fn settle_tags(record: &mut Record, situation: Situation<'_>, spec: &Spec) {
+    let known: Option<Vec<&Tags>> =
+        situation.resources.taggables(spec.kind).into_iter().map(|(_, _, tags)| tags).collect();
+    let Some(elb) = known.filter(|known| !known.is_empty()) else { return };
+    let group = situation.own_group(spec.kind).and_then(|id| situation.groups.groups.get(id));
+    record.tags.retain(|key, recorded| {
+        let is_everywhere = |value: &&String| elb.iter().all(|tags| tags.get(key) == Some(value));
+        *recorded = spec.tags.get(key).or(recorded.as_ref()).filter(is_everywhere).cloned();
+        spec.tags.contains_key(key)
+            || elb
+                .iter()
+                .copied()
+                .chain(group.map(|group| &group.tags))
+                .any(|tags| tags.contains_key(key))
+    });
+}

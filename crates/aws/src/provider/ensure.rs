@@ -1,0 +1,243 @@
+//! Serving a Service: observe, parse, plan, execute, and say what came of it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use evenkeel_core::node::Member;
+use evenkeel_core::provider::{Address, Problem, Reason};
+use evenkeel_core::queue::{Outcome, Scope};
+use futures::future::join;
+use tokio::time::Instant;
+
+use super::pass::{Pass, served_kind};
+use crate::api::Aws;
+use crate::execute::Run;
+use crate::gateway::{Cause, Result};
+use crate::model::{Kind, Tags};
+use crate::plan::{self, Extent, Plan, Subnets, Surroundings};
+use crate::spec::{self, Annotation, Spec};
+use crate::targets::{self, Candidate, Targets};
+
+/// Just under the period of the drift check, so that each round sees instances' current groups.
+const INSTANCE_MAX_AGE: Duration = Duration::from_mins(4);
+/// A plan is redone once after creating a security group and once after ELB refuses an instance.
+const MAX_ROUNDS: usize = 3;
+
+impl Pass<'_> {
+    pub(super) async fn ensure(&mut self, nodes: &[Member]) -> Result<()> {
+        (self.memory.removing, self.memory.removed_at) = (false, None);
+        let external = spec::is_external(self.service);
+        if external && !self.may_have_served() {
+            self.provider.node_groups.forget(&self.name);
+            return Ok(());
+        }
+        let (provider, candidates) = (self.provider, targets::candidates(nodes));
+        let ids: Vec<_> = candidates.iter().map(|candidate| &candidate.id).collect();
+        let max_age = if self.memory.stale { INSTANCE_MAX_AGE } else { Duration::MAX };
+        let instances =
+            provider.instances.refresh(&provider.clients, &provider.cluster, &ids, max_age);
+        let subnets = subnets(provider, self.memory.fresh_since);
+        let (observed, (subnets, instances)) = join(self.observe(), join(subnets, instances)).await;
+        let subnets = observed.and(subnets)?;
+
+        let live = served_kind(self.service, &self.memory.resources);
+        let spec = if external { self.report_handover(live) } else { self.parse(live) };
+        let spec = spec.filter(|_| self.request.turn.scope == Scope::Everything);
+        let Some(kind) = live.or(spec.as_ref().map(|spec| spec.kind)) else { return Ok(()) };
+        let spec = match spec {
+            Some(spec) => self.observe_details(&spec).await.then_some(spec),
+            None => None,
+        };
+        let serves = self.apply(spec.as_ref(), kind, &candidates, &subnets).await;
+        // Nodes that could not be looked up have kept their places, and departures have gone ahead.
+        if let Err(error) = instances {
+            self.verdict.failed("look up the Nodes' instances", &error, &mut self.memory);
+        } else if !external {
+            self.report_address(kind, serves);
+        }
+        Ok(())
+    }
+
+    /// Plans and executes. Returns whether everything that traffic depends on is as asked.
+    async fn apply(
+        &mut self,
+        spec: Option<&Spec>,
+        kind: Kind,
+        candidates: &[Candidate<'_>],
+        subnets: &Subnets,
+    ) -> bool {
+        let provider = self.provider;
+        let mut round = 1;
+        loop {
+            let claimed = provider.node_groups.claimed_rules(&self.name);
+            let (mut targets, plan) = {
+                let (instances, view) = (provider.instances.entries(), provider.groups.view());
+                let targets =
+                    Targets::choose(candidates, kind, &instances, &view, &provider.cluster);
+                let (situation, around) = (
+                    self.situation(&view),
+                    Surroundings { subnets, targets: &targets, claimed: &claimed },
+                );
+                let plan = spec.map_or_else(
+                    || plan::follow_nodes(situation, around, kind),
+                    |spec| plan::converge(situation, around, spec),
+                );
+                (targets, plan)
+            };
+            let run = self.execute(&plan).await;
+            let has_more = matches!(plan.extent, Extent::FirstPart) || run.notes.target_refused;
+            if has_more && run.incomplete.is_empty() && round < MAX_ROUNDS {
+                round += 1;
+                continue;
+            }
+            self.verdict
+                .report
+                .problems
+                .extend(plan.problems.iter().cloned().chain(targets.problems.drain(..)));
+            self.verdict.report.node_problems = targets.node_problems;
+            if let Some(due) = targets.recheck.or(has_more.then(Instant::now)) {
+                self.verdict.include(Outcome::RetryAfter(
+                    due.saturating_duration_since(Instant::now()).max(Duration::from_secs(1)),
+                ));
+            }
+            if targets.has_unlisted_group || matches!(plan.extent, Extent::Blocked) {
+                self.memory.fresh_since = Instant::now();
+            }
+            if matches!(plan.extent, Extent::Blocked) {
+                self.verdict.include(Outcome::Failed);
+            }
+            if let Some(spec) = spec {
+                self.settle_record(spec, &plan, &run).await;
+            }
+            return matches!(plan.extent, Extent::Whole(_))
+                && !run.incomplete.iter().any(|step| step.is_needed_for_traffic());
+        }
+    }
+
+    fn parse(&mut self, live: Option<Kind>) -> Option<Spec> {
+        let record = &mut self.memory.record;
+        match live {
+            Some(_) => record.wake_edited(self.service),
+            None => record.dormant.clear(),
+        }
+        let parsed =
+            spec::parse(self.service, &self.provider.cluster, live.map(|kind| (kind, &*record)));
+        self.verdict.report.problems.extend(parsed.problems);
+        parsed.spec
+    }
+
+    /// Reads what only this spec makes relevant. Returns whether enough is known to converge.
+    async fn observe_details(&mut self, spec: &Spec) -> bool {
+        let (provider, name) = (self.provider, &self.name);
+        let (aws, observer) =
+            (Aws { clients: &provider.clients, caller: &self.caller }, &provider.observer);
+        let (resources, record) = (&mut self.memory.resources, &self.memory.record);
+        let essential = async {
+            // Twice, because finding a name taken brings its fallback into play.
+            for _ in (0..2).filter(|_| spec.kind == Kind::Network) {
+                let names = plan::wanted_target_group_names(
+                    self.service,
+                    &provider.cluster,
+                    spec,
+                    resources,
+                );
+                observer.look_up(aws, name, resources, names.into_values()).await?;
+            }
+            if !spec.tags.is_empty() || !record.tags.is_empty() {
+                let dormant = record.is_dormant(Annotation::Tags, self.service);
+                let assumed: Tags = if dormant { spec.tags.clone() } else { record.assumed_tags() };
+                observer.read_tags(aws, name, resources, spec.kind, &assumed).await?;
+            }
+            let managed: Vec<_> = record.settings.union(&spec.settings).copied().collect();
+            observer.read_attributes(aws, name, resources, spec.kind, &managed).await
+        };
+        let Err(error) = essential.await else { return true };
+        self.verdict.failed("read the load balancer's settings", &error, &mut self.memory);
+        // The planner leaves alone the attributes that it does not know.
+        error.cause == Cause::Denied && error.action.name.ends_with("Attributes")
+    }
+
+    /// Forgets what is gone or reset, and stores the record if it says anything new.
+    async fn settle_record(&mut self, spec: &Spec, plan: &Plan, run: &Run<'_>) {
+        let mut record = self.memory.record.clone();
+        let succeeded = run.incomplete.is_empty() && self.verdict.report.outcome != Outcome::Failed;
+        if let (Extent::Whole(settled), true) = (&plan.extent, succeeded) {
+            let unseen: Vec<_> = self.memory.unseen_target_groups().cloned().collect();
+            record = settled.clone();
+            if unseen.is_empty() {
+                self.memory.doubt_until = None;
+            } else if self.wait_out_doubt() {
+                record.target_groups.extend(unseen);
+            }
+        }
+        if !record.is_dormant(Annotation::Tags, self.service) {
+            plan::settle_tags(&mut record, self.situation(&self.provider.groups.view()), spec);
+        }
+        let memory = &mut self.memory;
+        let is_news = match &memory.stored_record {
+            Some(stored) => *stored != record,
+            None => {
+                memory.baseline.as_ref().is_some_and(|baseline| record.differs_in_history(baseline))
+            }
+        };
+        if is_news && !self.request.turn.is_obsolete() {
+            match self.request.record.save(record.to_json()).await {
+                Ok(()) => memory.stored_record = Some(record.clone()),
+                Err(error) => self.verdict.unsaved(&error),
+            }
+        }
+        memory.record = record;
+    }
+
+    fn report_address(&mut self, kind: Kind, serves: bool) {
+        let resources = &self.memory.resources;
+        let report = &mut self.verdict.report;
+        if kind == Kind::Network && resources.network.as_ref().is_some_and(|network| network.failed)
+        {
+            let message = "AWS failed to provision the load balancer. Delete it in AWS to have it built again";
+            report.problems.push(Problem::new(Reason::SyncLoadBalancerFailed, message));
+            report.address = Address::None;
+        } else if let Some(hostname) =
+            resources.frame(kind).and_then(|frame| frame.hostname.clone()).filter(|_| serves)
+        {
+            report.address = Address::Hostname(hostname);
+        }
+    }
+
+    /// Whether there is any sign that a Service which now names another controller was ours.
+    fn may_have_served(&self) -> bool {
+        self.memory.resources.has_load_balancer()
+            || self.memory.stored_record.is_some()
+            || self
+                .service
+                .marks
+                .ingress
+                .iter()
+                .any(|hostname| hostname.contains(self.name.as_ref()))
+    }
+
+    /// The other controller owns the status now. Ours keeps its targets, as clients may still use it.
+    fn report_handover(&mut self, live: Option<Kind>) -> Option<Spec> {
+        let why = format_args!(
+            "the {} that was made before keeps serving until the Service is deleted",
+            live?
+        );
+        self.verdict.report.problems.push(spec::problem(
+            Reason::SettingNotApplied,
+            self.service,
+            Annotation::Type,
+            why,
+        ));
+        None
+    }
+}
+
+async fn subnets(provider: &super::Provider, since: Instant) -> Result<Arc<Subnets>> {
+    let read = |caller| async move {
+        let found = Aws { clients: &provider.clients, caller: &caller }
+            .subnets(&provider.cluster.vpc)
+            .await?;
+        Ok(found.into_iter().map(|subnet| (subnet.id.clone(), subnet)).collect())
+    };
+    provider.subnets.get(since, read).await
+}

@@ -1,0 +1,119 @@
+//! The AWS side of the Service controller: what all Services share, and the entry points.
+
+mod ensure;
+mod pass;
+mod remove;
+mod verdict;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use aws_config::ConfigLoader;
+use evenkeel_core::fence::Fence;
+use evenkeel_core::node::{Member, Selector};
+use evenkeel_core::provider::{LoadBalancers, Reason, Report, Request};
+use evenkeel_core::queue::{Priority, Scope};
+use evenkeel_core::service::Service;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use crate::api::Clients;
+use crate::api::connect::{ConnectError, connect};
+use crate::cluster::{Cluster, load_balancer_name};
+use crate::config::CloudConfig;
+use crate::gateway::{Gateway, RateLimit};
+use crate::instances::Instances;
+use crate::memory::Memory;
+use crate::model::{LoadBalancerName, SETTLE_TIME};
+use crate::node_groups::NodeGroups;
+use crate::observe::Observer;
+use crate::plan::Subnets;
+use crate::security_groups::SecurityGroups;
+use crate::shared::Shared;
+use crate::spec;
+use pass::Pass;
+
+pub struct Options {
+    pub config: CloudConfig,
+    /// The `--cluster-name` flag.
+    pub cluster_name: String,
+    pub rate_limits: Vec<RateLimit>,
+}
+
+/// Lives for one term as leader: what it remembers is true only while nobody else writes.
+pub struct Provider {
+    clients: Clients,
+    cluster: Arc<Cluster>,
+    observer: Observer,
+    subnets: Shared<Subnets>,
+    instances: Instances,
+    groups: Arc<SecurityGroups>,
+    node_groups: NodeGroups,
+    /// A Service's memory is taken out of here for the length of its turn.
+    memories: Mutex<BTreeMap<LoadBalancerName, Memory>>,
+}
+
+impl Provider {
+    pub async fn connect(
+        options: Options,
+        loader: ConfigLoader,
+        fence: Fence,
+    ) -> Result<Self, ConnectError> {
+        let gateway = Gateway::new(fence, options.rate_limits);
+        let (clients, cluster) =
+            connect(options.config, options.cluster_name, loader, gateway).await?;
+        let cluster = Arc::new(cluster);
+        let groups = Arc::new(SecurityGroups::new(cluster.vpc.clone()));
+        Ok(Self {
+            clients,
+            observer: Observer::default(),
+            subnets: Shared::default(),
+            instances: Instances::default(),
+            node_groups: NodeGroups::new(cluster.clone(), groups.clone()),
+            groups,
+            cluster,
+            memories: Mutex::default(),
+        })
+    }
+}
+
+impl LoadBalancers for Provider {
+    fn selector(&self, service: &Service) -> Selector {
+        spec::selector(service)
+    }
+
+    fn expect(&self, services: &[Arc<Service>]) {
+        let now = Instant::now();
+        for service in services {
+            let name = load_balancer_name(service);
+            let mut memory = Memory::new(service);
+            (memory.inherited, memory.fresh_since) = (Some(service.clone()), now);
+            self.node_groups.await_claim(name.clone());
+            self.memories.lock().insert(name, memory);
+        }
+    }
+
+    async fn ensure(&self, request: Request<'_>, nodes: &[Member]) -> Report {
+        let for_nodes =
+            request.turn.scope == Scope::NodesOnly || request.turn.priority == Priority::Join;
+        let reason = if for_nodes {
+            Reason::UpdateLoadBalancerFailed
+        } else {
+            Reason::SyncLoadBalancerFailed
+        };
+        let mut pass = Pass::begin(self, request, reason);
+        let result = pass.ensure(nodes).await;
+        pass.end(result)
+    }
+
+    async fn remove(&self, request: Request<'_>) -> Report {
+        // A removed Service is remembered for a while, in case it asks for a load balancer again
+        // while AWS still shows the old one.
+        self.memories
+            .lock()
+            .retain(|_, memory| memory.removed_at.is_none_or(|at| at.elapsed() < SETTLE_TIME));
+        let mut pass = Pass::begin(self, request, Reason::SyncLoadBalancerFailed);
+        let result = pass.remove().await;
+        pass.end(result)
+    }
+}

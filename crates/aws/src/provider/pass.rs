@@ -1,0 +1,204 @@
+//! One turn for one Service: the parts that serving and removing have in common.
+
+use std::time::Duration;
+
+use evenkeel_core::provider::{Reason, Report, Request};
+use evenkeel_core::queue::{Outcome, Priority};
+use evenkeel_core::service::Service;
+use futures::future::try_join;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::Provider;
+use super::verdict::Verdict;
+use crate::api::Aws;
+use crate::cluster::load_balancer_name;
+use crate::execute::{Executor, Run};
+use crate::gateway::{Caller, Cause, Result, Tolerate};
+use crate::memory::Memory;
+use crate::model::{Kind, LoadBalancerName, Resources};
+use crate::node_groups::Claim;
+use crate::plan::{self, Plan, Situation};
+use crate::record::Record;
+use crate::security_groups::View;
+use crate::spec;
+
+/// How old a shared read may be and still serve a drift check.
+const CHECK_MAX_AGE: Duration = Duration::from_mins(1);
+/// How often to look again while something may be about to appear.
+const DOUBT_POLL: Duration = Duration::from_secs(10);
+
+pub(super) struct Pass<'a> {
+    pub provider: &'a Provider,
+    pub request: Request<'a>,
+    pub service: &'a Service,
+    pub name: LoadBalancerName,
+    pub caller: Caller,
+    pub memory: Memory,
+    pub verdict: Verdict,
+}
+
+impl<'a> Pass<'a> {
+    pub fn begin(provider: &'a Provider, request: Request<'a>, reason: Reason) -> Self {
+        let (service, name) = (request.service, load_balancer_name(request.service));
+        let mut memory =
+            provider.memories.lock().remove(&name).unwrap_or_else(|| Memory::new(service));
+        memory.notice_edit(service);
+        if request.turn.refresh {
+            memory.invalidate(CHECK_MAX_AGE);
+        }
+        let caller = Caller::new(request.turn.clone());
+        Self { provider, request, service, name, caller, memory, verdict: Verdict::new(reason) }
+    }
+
+    pub fn end(mut self, result: Result<()>) -> Report {
+        if let Err(error) = result {
+            self.verdict.failed("read the state of AWS", &error, &mut self.memory);
+            if error.cause != Cause::Interrupted {
+                let mut anchors = plan::possible_anchors(self.service, &self.provider.cluster);
+                anchors.extend(self.memory.record.node_rules.iter().cloned());
+                self.provider
+                    .node_groups
+                    .claim_provisionally(&self.name, || Claim::sparing(anchors));
+            }
+        }
+        self.provider.memories.lock().insert(self.name, self.memory);
+        Report { changed: self.caller.wrote(), ..self.verdict.report }
+    }
+
+    pub fn situation<'s>(&'s self, groups: &'s View) -> Situation<'s> {
+        let Memory { resources, record, .. } = &self.memory;
+        Situation {
+            service: self.service,
+            cluster: &self.provider.cluster,
+            resources,
+            record,
+            groups,
+        }
+    }
+
+    /// Reads whatever is stale.
+    pub async fn observe(&mut self) -> Result<()> {
+        let provider = self.provider;
+        let aws = Aws { clients: &provider.clients, caller: &self.caller };
+        let groups = provider.groups.refresh(aws.clients, self.memory.fresh_since);
+        if self.memory.stale {
+            let began = Instant::now();
+            let (reading, ()) = try_join(self.read(aws), groups).await?;
+            self.memory.absorb(reading, began);
+        } else {
+            groups.await?;
+        }
+        let recorded = self.memory.record.target_groups.clone();
+        provider.observer.look_up(aws, &self.name, &mut self.memory.resources, recorded).await?;
+        self.take_over();
+        provider.node_groups.claim_provisionally(&self.name, || {
+            Claim::sparing(self.memory.resources.all_anchors())
+        });
+        Ok(())
+    }
+
+    async fn read(&self, aws: Aws<'_>) -> Result<Resources> {
+        let (observer, memory) = (&self.provider.observer, &self.memory);
+        let is_routine = self.request.turn.priority == Priority::Routine
+            || (self.request.turn.refresh && memory.inherited.is_some());
+        if is_routine && memory.last_write.is_none_or(|at| at < memory.fresh_since) {
+            // The listing is too old to prove an absence, or to be trusted where it is now wrong.
+            let listed = observer
+                .read(aws, &self.name, Some(memory.fresh_since))
+                .await
+                .tolerate(Cause::NotFound)?;
+            if let Some(resources) = listed
+                .filter(|found| found.has_load_balancer() || self.service.marks.ingress.is_empty())
+            {
+                return Ok(resources);
+            }
+        }
+        observer.read(aws, &self.name, None).await
+    }
+
+    /// Works out, on the first reading, what an earlier leader or the Go controller left us.
+    fn take_over(&mut self) {
+        let memory = &mut self.memory;
+        let found = memory.resources.has_load_balancer();
+        let inherited = memory.inherited.take();
+        if let Some(first_seen) = &inherited {
+            let is_ours = !first_seen.spec.has_class && !spec::is_external(first_seen);
+            let may_be_creating = if found {
+                memory.unseen_target_groups().next().is_some()
+            } else {
+                first_seen.marks.ingress.is_empty()
+            };
+            if may_be_creating && (is_ours || memory.stored_record.is_some()) {
+                memory.doubt();
+            }
+        }
+        if found && memory.stored_record.is_none() && memory.baseline.is_none() {
+            let first_seen = inherited.as_deref().unwrap_or(self.service);
+            let mut record = Record::taking_over(first_seen);
+            let kind = served_kind(first_seen, &memory.resources);
+            if let Some(spec) =
+                spec::parse(first_seen, &self.provider.cluster, kind.map(|kind| (kind, &record)))
+                    .spec
+            {
+                record.settings = spec.settings;
+                record.tags = spec.tags.into_keys().map(|key| (key, None)).collect();
+            }
+            memory.baseline = Some(record.clone());
+            memory.record = record;
+        }
+    }
+
+    pub async fn execute<'p>(&mut self, plan: &'p Plan) -> Run<'p> {
+        let provider = self.provider;
+        self.memory.record.clone_from(&plan.record);
+        let executor = Executor {
+            aws: Aws { clients: &provider.clients, caller: &self.caller },
+            cluster: &provider.cluster,
+            groups: &provider.groups,
+            node_groups: &provider.node_groups,
+            instances: &provider.instances,
+            store: self.request.record,
+            name: &self.name,
+            memory: Mutex::new(&mut self.memory),
+            notes: Mutex::default(),
+        };
+        let mut run = executor.run(plan).await;
+        if self.caller.wrote() {
+            self.memory.last_write = Some(Instant::now());
+        }
+        if self.caller.may_have_created_unseen() {
+            self.memory.doubt();
+        }
+        for (step, stop) in &run.stops {
+            self.verdict.stopped(step, stop, &mut self.memory);
+        }
+        self.verdict.report.problems.append(&mut run.notes.problems);
+        if run.incomplete.is_empty() {
+            self.memory.waiting_since = None;
+        }
+        run
+    }
+
+    /// Arranges to look again until something that may have been created would have shown up.
+    pub fn wait_out_doubt(&mut self) -> bool {
+        let Some(until) = self.memory.doubt_until else { return false };
+        self.memory.invalidate(Duration::ZERO);
+        self.verdict.include(Outcome::RetryAfter(
+            until.saturating_duration_since(Instant::now()).min(DOUBT_POLL),
+        ));
+        true
+    }
+}
+
+/// The kind of the load balancer that serves the Service, whatever its annotation says now.
+pub(super) fn served_kind(service: &Service, resources: &Resources) -> Option<Kind> {
+    let is_published = |kind: &Kind| {
+        resources
+            .frame(*kind)
+            .and_then(|frame| frame.hostname.as_ref())
+            .is_some_and(|name| service.marks.ingress.contains(name))
+    };
+    let asked = || resources.kinds().find(|kind| Some(*kind) == spec::kind_asked(service));
+    resources.kinds().find(is_published).or_else(asked).or_else(|| resources.kinds().next())
+}

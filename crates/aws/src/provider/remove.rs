@@ -1,0 +1,36 @@
+//! Removing everything of a Service's.
+
+use std::time::Duration;
+
+use evenkeel_core::queue::Outcome;
+use tokio::time::Instant;
+
+use super::pass::Pass;
+use crate::gateway::Result;
+use crate::plan;
+use crate::record::Record;
+
+impl Pass<'_> {
+    pub(super) async fn remove(&mut self) -> Result<()> {
+        // Look once before deleting, since what we remember may be minutes old. After that our own
+        // deletions are all that changes, and waiting for AWS to let go costs no reads.
+        if !std::mem::replace(&mut self.memory.removing, true) {
+            self.memory.invalidate(Duration::ZERO);
+        }
+        self.observe().await?;
+        let plan = plan::remove(self.situation(&self.provider.groups.view()));
+        let run = self.execute(&plan).await;
+        if run.incomplete.is_empty()
+            && !self.wait_out_doubt()
+            && self.verdict.report.outcome == Outcome::Done
+        {
+            self.provider.node_groups.forget(&self.name);
+            let memory = &mut self.memory;
+            (memory.record, memory.baseline, memory.stored_record) =
+                (Record::default(), None, None);
+            memory.resources.target_groups.clear();
+            memory.removed_at = Some(Instant::now());
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,109 @@
+//! What we cannot find again from names and attachment, kept in the Service's status.
+//!
+//! Anything is recorded before it is created, detached or set, and forgotten only once it is gone
+//! or reset. This is a stored format: a later version must keep reading this one.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use evenkeel_core::service::Service;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use crate::model::{Anchor, Setting, Tags, TargetGroupName};
+use crate::spec::Annotation;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "format", rename = "1", rename_all = "camelCase", default)]
+pub struct Record {
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub target_groups: BTreeSet<TargetGroupName>,
+    /// Finds the node rules that the Service shares under another's description.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub node_rules: BTreeSet<Anchor>,
+    /// To be reset if their annotation is removed.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub settings: BTreeSet<Setting>,
+    /// The user's tags that we may have set, with the value once every resource has it. The Go
+    /// controller's IAM policy cannot read ELB's tags, so this is often all that we know of them.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub tags: BTreeMap<String, Option<String>>,
+    /// A digest of each annotation that has not been edited since we took the load balancer over.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub dormant: BTreeMap<String, String>,
+}
+
+impl Record {
+    pub fn stored_on(service: &Service) -> Option<Self> {
+        let parsed = serde_json::from_str(service.marks.record.as_ref()?);
+        parsed.inspect_err(|error| tracing::warn!(%error, "ignoring a damaged record")).ok()
+    }
+
+    pub fn to_json(&self) -> String {
+        serde_json::to_string(self).unwrap_or_default()
+    }
+
+    /// For a load balancer that the Go controller made.
+    pub fn taking_over(service: &Service) -> Self {
+        // Go ignores even the removal of this one, so its absence can be dormant too.
+        let watched = |annotation: &&Annotation| {
+            **annotation == Annotation::UnhealthyThreshold || annotation.on(service).is_some()
+        };
+        let dormant = Annotation::ALL
+            .iter()
+            .filter(watched)
+            .map(|a| (a.short_name().to_owned(), digest(*a, service)));
+        Self { dormant: dormant.collect(), ..Self::default() }
+    }
+
+    pub fn is_dormant(&self, annotation: Annotation, service: &Service) -> bool {
+        self.dormant
+            .get(annotation.short_name())
+            .is_some_and(|known| *known == digest(annotation, service))
+    }
+
+    /// An edited annotation stays awake, even if it is later changed back.
+    pub fn wake_edited(&mut self, service: &Service) {
+        for &annotation in Annotation::ALL {
+            if !self.is_dormant(annotation, service) {
+                self.dormant.remove(annotation.short_name());
+            }
+        }
+    }
+
+    /// The tags to assume where they cannot be read. A value in doubt becomes one that no
+    /// annotation can give, so that it is written again.
+    pub fn assumed_tags(&self) -> Tags {
+        self.tags
+            .iter()
+            .map(|(key, value)| (key.clone(), value.clone().unwrap_or_else(|| ",".to_owned())))
+            .collect()
+    }
+
+    /// Whether the two differ in something that could not be worked out again after a restart.
+    pub fn differs_in_history(&self, other: &Self) -> bool {
+        (&self.settings, &self.dormant, &self.tags)
+            != (&other.settings, &other.dormant, &other.tags)
+    }
+}
+
+fn digest(annotation: Annotation, service: &Service) -> String {
+    format!("{:.8}", hex::encode(Sha256::digest(annotation.on(service).unwrap_or_default())))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn format_1_is_read_and_written_unchanged() {
+        let stored = concat!(
+            r#"{"format":"1","targetGroups":["k8s-a-b-0123456789"],"nodeRules":[30080,"sg-1"],"#,
+            r#""settings":["cross-zone","access-log","access-log-interval","draining","draining-timeout","#,
+            r#""idle-timeout","preserve-client-ip","proxy-protocol-v2","ssl-policy","subnets"],"#,
+            r#""tags":{"env":null,"team":"web"},"dormant":{"ssl-ports":"e3b0c442"}}"#,
+        );
+        let record: Record = serde_json::from_str(stored).unwrap();
+        assert_eq!(record.node_rules, [Anchor::Port(30080), Anchor::Group("sg-1".into())].into());
+        assert_eq!(record.to_json(), stored);
+    }
+}

@@ -1,0 +1,186 @@
+//! Reading annotations one at a time, and collecting what the user should hear about them.
+
+use std::collections::BTreeSet;
+use std::fmt::Display;
+use std::ops::RangeInclusive;
+
+use evenkeel_core::provider::{Problem, Reason};
+use evenkeel_core::service::Service;
+
+use super::annotation::{Annotation, PREFIX, short_name};
+use super::text::{self, Dialect, Text, closest, quoted};
+use crate::model::{Kind, Setting};
+use crate::record::Record;
+
+/// More than the longest value that AWS could accept, which is 50 tags.
+const MAX_VALUE_BYTES: usize = 32 * 1024;
+
+pub(super) struct Reader<'a> {
+    pub service: &'a Service,
+    pub kind: Kind,
+    /// `None` if the load balancer is yet to be created.
+    pub record: Option<&'a Record>,
+    pub problems: Vec<Problem>,
+    pub settings: BTreeSet<Setting>,
+}
+
+impl Reader<'_> {
+    /// The annotation's value, or `None` if it is unset, invalid or for the other kind.
+    ///
+    /// A value that the two controllers read differently gets its plain meaning, unless it has not
+    /// been touched since we took the load balancer over. Then the Go controller's reading is what
+    /// is serving traffic, and it stays.
+    pub fn read<T: PartialEq>(
+        &mut self,
+        annotation: Annotation,
+        allowed: &str,
+        parse: impl Fn(Text<'_>) -> Option<T>,
+    ) -> Option<T> {
+        let raw = annotation.on(self.service).filter(|_| annotation.applies_to(self.kind))?;
+        if raw.len() > MAX_VALUE_BYTES {
+            self.invalid(annotation, format_args!("the limit is {} KiB", MAX_VALUE_BYTES / 1024));
+            return None;
+        }
+        let [plain, go] = [Dialect::Plain, Dialect::Go].map(|dialect| {
+            let text = Text::new(raw, dialect);
+            if text.value.is_empty() { Some(None) } else { parse(text).map(Some) }
+        });
+        let dormant = self.record.is_some_and(|record| record.is_dormant(annotation, self.service));
+        match (plain, go) {
+            (Some(plain), Some(go)) if plain == go => return plain,
+            (_, Some(go)) if dormant => {
+                let why = "it is still read as the Go controller misread it. Edit it to apply its plain meaning";
+                self.not_applied(annotation, format_args!("{why}; expected {allowed}"));
+                return go;
+            }
+            (Some(plain), _) if !dormant => {
+                self.differs(annotation, format_args!("write exactly {allowed}"));
+                return plain;
+            }
+            (Some(_), _) => self.invalid(
+                annotation,
+                format_args!("the Go controller refused it. Edit it to exactly {allowed}"),
+            ),
+            (None, _) => self.invalid(annotation, format_args!("expected {allowed}")),
+        }
+        None
+    }
+
+    pub fn boolean(&mut self, annotation: Annotation) -> Option<bool> {
+        self.read(annotation, "true or false", text::boolean)
+    }
+
+    pub fn seconds(&mut self, annotation: Annotation, range: RangeInclusive<u16>) -> Option<u16> {
+        let allowed = format!("a number of seconds from {} to {}", range.start(), range.end());
+        self.read(annotation, &allowed, |text| text.seconds(&range))
+    }
+
+    /// Notes that the Service manages `setting` if it has a value for it.
+    pub fn manage<T>(&mut self, setting: Setting, value: Option<T>) -> Option<T> {
+        self.settings.extend(value.is_some().then_some(setting));
+        value
+    }
+
+    pub fn is_set(&self, annotation: Annotation) -> bool {
+        annotation
+            .on(self.service)
+            .is_some_and(|raw| !Text::new(raw, Dialect::Plain).value.is_empty())
+    }
+
+    pub fn invalid(&mut self, annotation: Annotation, why: impl Display) {
+        self.note(Reason::InvalidConfiguration, annotation, why);
+    }
+
+    pub fn not_applied(&mut self, annotation: Annotation, why: impl Display) {
+        self.note(Reason::SettingNotApplied, annotation, why);
+    }
+
+    pub fn differs(&mut self, annotation: Annotation, advice: impl Display) {
+        let why = format_args!(
+            "applied, but the Go controller would not read it this way. To be able to roll back, {advice}"
+        );
+        self.note(Reason::DiffersFromGoController, annotation, why);
+    }
+
+    /// For a mistake in something that is fixed at creation, and so harmless afterwards.
+    pub fn reason_at_creation(&self) -> Reason {
+        if self.record.is_none() { Reason::InvalidConfiguration } else { Reason::SettingNotApplied }
+    }
+
+    pub fn note(&mut self, reason: Reason, annotation: Annotation, why: impl Display) {
+        self.problems.push(problem(reason, self.service, annotation, why));
+    }
+
+    pub fn invalid_field(&mut self, message: impl Into<String>) {
+        self.problems.push(Problem::new(Reason::InvalidConfiguration, message));
+    }
+
+    /// Warns of annotations that look like ours but have no effect.
+    pub fn check_unused(&mut self) {
+        for &annotation in Annotation::ALL {
+            if self.is_set(annotation) && !annotation.applies_to(self.kind) {
+                self.check_other_kind(annotation);
+            }
+        }
+        let known = || Annotation::ALL.iter().copied();
+        for (key, value) in &self.service.spec.annotations {
+            let lower = key.to_ascii_lowercase();
+            let for_aws = lower.contains("aws") || lower.contains("kubernetes.io/load");
+            if !for_aws || known().any(|annotation| annotation.key() == key) {
+                continue;
+            }
+            let name = closest(short_name(&lower), known().map(Annotation::short_name));
+            let meant = known().find(|annotation| Some(annotation.short_name()) == name);
+            let hint = match meant {
+                Some(meant) => format!("did you mean {meant}?"),
+                None if lower.starts_with(PREFIX) => "it has no effect".to_owned(),
+                None => continue,
+            };
+            // Going ahead without one of these would expose what the user meant to keep private.
+            let guards_access = matches!(
+                meant,
+                Some(Annotation::Internal | Annotation::Scheme | Annotation::SourceRanges)
+            );
+            let reason =
+                if guards_access { self.reason_at_creation() } else { Reason::SettingNotApplied };
+            self.problems.push(Problem::new(
+                reason,
+                format!("{key} is {}: unknown annotation; {hint}", quoted(value)),
+            ));
+        }
+    }
+
+    fn check_other_kind(&mut self, annotation: Annotation) {
+        let instead = match annotation {
+            Annotation::ProxyProtocol => {
+                format!(
+                    "Set {} to proxy_protocol_v2.enabled=true",
+                    Annotation::TargetGroupAttributes
+                )
+            }
+            _ if self.kind == Kind::Classic => {
+                format!("Use a new Service with {} set to nlb", Annotation::Type)
+            }
+            _ => format!("Remove it, or use a new Service without {}", Annotation::Type),
+        };
+        // The Go controller refuses these two and ignores the rest.
+        let refused = matches!(
+            annotation,
+            Annotation::ExtraSecurityGroups | Annotation::TargetGroupAttributes
+        );
+        let reason = if refused { Reason::InvalidConfiguration } else { Reason::SettingNotApplied };
+        let kind = self.kind;
+        self.note(reason, annotation, format_args!("not applied to a {kind}. {instead}"));
+    }
+}
+
+/// A problem that names an annotation and its value.
+pub fn problem(
+    reason: Reason,
+    service: &Service,
+    annotation: Annotation,
+    why: impl Display,
+) -> Problem {
+    let value = annotation.on(service).map_or_else(|| "not set".to_owned(), quoted);
+    Problem::new(reason, format!("{annotation} is {value}: {why}"))
+}

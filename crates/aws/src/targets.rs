@@ -1,0 +1,158 @@
+//! Turning a Service's Nodes into instances to register and security groups to open.
+//!
+//! A Node that cannot be used is reported and left out; it never fails the Service. And not knowing
+//! is never a reason to take anything away: an instance that EC2 does not list keeps its place.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use evenkeel_core::node::{Member, Node, Standing};
+use evenkeel_core::provider::{Problem, Reason};
+use tokio::time::Instant;
+
+use crate::cluster::Cluster;
+use crate::instances::{Entry, Facts, Recheck};
+use crate::model::{GroupId, InstanceId, InstanceState, Kind, Zone, listed};
+use crate::node_groups::Reach;
+use crate::security_groups::View;
+
+/// A Node is often seen before its instance is; that is not worth a warning.
+const PATIENCE: Duration = Duration::from_secs(30);
+const UNLISTED_GROUP_RECHECK: Duration = Duration::from_secs(2);
+
+#[derive(Debug, Default)]
+pub struct Targets {
+    pub wanted: BTreeSet<InstanceId>,
+    /// Not registered by us, but not deregistered either.
+    pub tolerated: BTreeSet<InstanceId>,
+    /// The groups through which `wanted` are reached.
+    pub node_groups: BTreeSet<GroupId>,
+    /// Further groups whose rules may still be in use.
+    pub spared_groups: Reach,
+    pub zones: BTreeSet<Zone>,
+    /// When an answer that we are waiting for may have changed.
+    pub recheck: Option<Instant>,
+    /// An instance is in a group that our listing does not show yet.
+    pub has_unlisted_group: bool,
+    pub problems: Vec<Problem>,
+    pub node_problems: Vec<(Arc<Node>, Problem)>,
+}
+
+pub struct Candidate<'a> {
+    pub id: InstanceId,
+    pub member: &'a Member,
+}
+
+/// Nodes on Fargate or in another cloud are not candidates.
+pub fn candidates(members: &[Member]) -> Vec<Candidate<'_>> {
+    let id = |member: &Member| InstanceId::from_provider_id(member.node.provider_id.as_ref()?);
+    members.iter().filter_map(|member| Some(Candidate { id: id(member)?, member })).collect()
+}
+
+impl Targets {
+    pub fn choose(
+        candidates: &[Candidate<'_>],
+        kind: Kind,
+        instances: &BTreeMap<InstanceId, Entry>,
+        view: &View,
+        cluster: &Cluster,
+    ) -> Self {
+        let mut targets = Self::default();
+        let mut group_lists = BTreeSet::new();
+        for Candidate { id, member } in candidates {
+            let entry = instances.get(id);
+            let facts = entry.and_then(|entry| entry.facts.as_ref());
+            let obstacle = entry.and_then(|entry| obstacle(entry, kind));
+            if let Some((recheck, why)) = &obstacle {
+                targets.recheck_at(recheck.due);
+                if facts.is_some() || recheck.since.elapsed() >= PATIENCE {
+                    let message =
+                        format!("instance {id} is not registered with load balancers: {why}");
+                    let problem = Problem::new(Reason::NotALoadBalancerTarget, message);
+                    targets.node_problems.push((member.node.clone(), problem));
+                }
+            }
+            match facts {
+                Some(
+                    Facts { has_cluster_tag: false, .. }
+                    | Facts { state: InstanceState::Ending, .. },
+                ) => {}
+                Some(facts) if obstacle.is_none() && member.standing == Standing::Target => {
+                    targets.wanted.insert(id.clone());
+                    targets.zones.extend(facts.zone.clone());
+                    group_lists.insert(&*facts.security_groups);
+                }
+                _ => {
+                    targets.tolerated.insert(id.clone());
+                    targets.spared_groups.extend(facts.map(|facts| &*facts.security_groups));
+                }
+            }
+        }
+        if !cluster.behaviour.leave_node_groups_alone {
+            for groups in group_lists {
+                targets.pick_node_group(groups, view, cluster);
+            }
+        }
+        if targets.wanted.is_empty() {
+            targets.spared_groups = Reach::Everywhere;
+            if targets.tolerated.is_empty() {
+                let message = "no Node is eligible as a target, so any targets there were are kept";
+                targets.problems.push(Problem::new(Reason::UnAvailableLoadBalancer, message));
+            }
+        }
+        targets
+    }
+
+    /// With no Node left to replace them, the last targets may still be the ones that work.
+    pub fn keeps(&self, instance: &InstanceId) -> bool {
+        self.wanted.is_empty()
+            || self.wanted.contains(instance)
+            || self.tolerated.contains(instance)
+    }
+
+    fn recheck_at(&mut self, due: Instant) {
+        self.recheck = Some(self.recheck.map_or(due, |earlier| earlier.min(due)));
+    }
+
+    /// An instance's one cluster-tagged group, or its only group.
+    fn pick_node_group(&mut self, groups: &[GroupId], view: &View, cluster: &Cluster) {
+        if groups.iter().any(|id| !view.groups.contains_key(id)) {
+            self.has_unlisted_group = true;
+            self.recheck_at(Instant::now() + UNLISTED_GROUP_RECHECK);
+            return self.spared_groups.extend(Some(groups));
+        }
+        let is_tagged =
+            |id: &&GroupId| view.groups.get(id).is_some_and(|group| cluster.is_tagged(&group.tags));
+        match (groups.iter().filter(is_tagged).collect::<Vec<_>>().as_slice(), groups) {
+            (_, []) => {}
+            (&[group], _) | (_, [group]) => drop(self.node_groups.insert(group.clone())),
+            _ => {
+                self.spared_groups.extend(Some(groups));
+                let message = format!(
+                    "no rule is added for Nodes in the security groups {}: exactly one of them must have the tag {}",
+                    listed(groups.iter().collect::<BTreeSet<_>>()),
+                    cluster.tag_key(),
+                );
+                self.problems.push(Problem::new(Reason::NodesUnreachable, message));
+            }
+        }
+    }
+}
+
+/// Why the instance cannot be registered for now.
+fn obstacle(entry: &Entry, kind: Kind) -> Option<(Recheck, &str)> {
+    let Some(recheck) = entry.recheck else {
+        let refusal = entry.refusals.get(&kind).filter(|(recheck, _)| Instant::now() < recheck.due);
+        return refusal.map(|(recheck, why)| (*recheck, why.as_str()));
+    };
+    let why = match &entry.facts {
+        None => "EC2 does not list it in this region",
+        Some(Facts { has_cluster_tag: false, .. }) => {
+            "it lacks this cluster's kubernetes.io/cluster/<id> tag"
+        }
+        Some(Facts { in_our_vpc: false, .. }) => "it is in another VPC",
+        Some(_) => "it is not running",
+    };
+    Some((recheck, why))
+}

@@ -1,0 +1,146 @@
+//! The scheduling state of one key.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::{Outcome, Priority, Rank, Scope, Trigger, Turn};
+
+/// Short, because most first failures are a read that lagged behind a write.
+pub(super) const FIRST_BACKOFF: Duration = Duration::from_secs(2);
+pub(super) const MAX_BACKOFF: Duration = Duration::from_mins(5);
+
+#[derive(Debug, Default)]
+pub(super) struct Entry {
+    pending: Option<Work>,
+    running: Option<(Work, Turn)>,
+    /// The last attempt at everything failed, and its retry is not yet due.
+    backing_off: bool,
+    everything: Retry,
+    /// Kept apart so that a failed target update is retried soon, however long the other back-off.
+    nodes_only: Retry,
+}
+
+/// Any number of merged triggers.
+#[derive(Clone, Copy, Debug)]
+struct Work {
+    priority: Priority,
+    rank: Rank,
+    refresh: bool,
+}
+
+impl Work {
+    fn new(priority: Priority) -> Self {
+        Self { priority, rank: Rank::now(priority), refresh: false }
+    }
+
+    fn merge(self, other: Self) -> Self {
+        Self {
+            priority: self.priority.min(other.priority),
+            rank: self.rank.min(other.rank),
+            refresh: self.refresh || other.refresh,
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+struct Retry {
+    failures: u32,
+    due: Option<(Instant, Priority)>,
+}
+
+impl Retry {
+    fn backoff(&self) -> Duration {
+        FIRST_BACKOFF.saturating_mul(2u32.saturating_pow(self.failures)).min(MAX_BACKOFF)
+    }
+
+    fn take_if_due(&mut self) -> Option<Work> {
+        let (_, priority) = self.due.take_if(|(at, _)| *at <= Instant::now())?;
+        Some(Work::new(priority))
+    }
+}
+
+impl Entry {
+    /// The rank at which the key can start now, if it can.
+    pub fn ready(&self) -> Option<Rank> {
+        self.pending.filter(|_| self.running.is_none()).map(|work| work.rank)
+    }
+
+    pub fn next_timer(&self) -> Option<Instant> {
+        [self.everything.due, self.nodes_only.due].into_iter().flatten().map(|(at, _)| at).min()
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.pending.is_none() && self.running.is_none() && self.next_timer().is_none()
+    }
+
+    pub fn trigger(&mut self, trigger: Trigger) {
+        self.add(Work { refresh: trigger == Trigger::Check, ..Work::new(trigger.priority()) });
+        if trigger == Trigger::Edit {
+            self.forget_failures();
+        }
+        if let Some((_, turn)) = &self.running {
+            match trigger {
+                Trigger::Edit => turn.obsolete.cancel(),
+                Trigger::NodeLeft | Trigger::NodeJoined => turn.news.cancel(),
+                Trigger::Tampered | Trigger::Check => {}
+            }
+        }
+    }
+
+    pub fn fire_timers(&mut self) {
+        if let Some(work) = self.everything.take_if_due() {
+            self.backing_off = false;
+            self.add(work);
+        }
+        if let Some(work) = self.nodes_only.take_if_due() {
+            self.add(work);
+        }
+    }
+
+    pub fn start(&mut self, stop: &CancellationToken) -> Option<Turn> {
+        let work = self.pending.take()?;
+        let scope = if self.backing_off { Scope::NodesOnly } else { Scope::Everything };
+        // This turn does whatever those timers were set for.
+        self.nodes_only.due = None;
+        if scope == Scope::Everything {
+            self.everything.due = None;
+        }
+        let obsolete = stop.child_token();
+        let Work { priority, rank, refresh } = work;
+        let turn = Turn { priority, rank, scope, refresh, news: obsolete.child_token(), obsolete };
+        self.running = Some((work, turn.clone()));
+        Some(turn)
+    }
+
+    pub fn finish(&mut self, outcome: Outcome) {
+        let Some((work, turn)) = self.running.take() else { return };
+        let retry = match turn.scope {
+            Scope::Everything => &mut self.everything,
+            Scope::NodesOnly => &mut self.nodes_only,
+        };
+        match outcome {
+            Outcome::Interrupted => self.add(work),
+            // The result is about an older version of the object, and the edit is already pending.
+            _ if turn.is_obsolete() => {}
+            Outcome::Done => *retry = Retry::default(),
+            Outcome::RetryAfter(delay) => retry.due = Some((Instant::now() + delay, work.priority)),
+            Outcome::Failed => {
+                retry.due = Some((Instant::now() + retry.backoff(), work.priority));
+                retry.failures = retry.failures.saturating_add(1);
+                self.backing_off |= turn.scope == Scope::Everything;
+            }
+        }
+    }
+
+    fn add(&mut self, work: Work) {
+        self.pending = Some(self.pending.map_or(work, |pending| pending.merge(work)));
+    }
+
+    fn forget_failures(&mut self) {
+        self.backing_off = false;
+        self.everything = Retry::default();
+        self.nodes_only = Retry::default();
+    }
+}

@@ -1,0 +1,257 @@
+//! The Services and Nodes that matter, and the decision of what each change enqueues.
+//!
+//! Services that neither want a load balancer nor may have one are not kept. The replies to our
+//! own writes go through here too, so a reconcile never acts on marks older than it has written.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+
+use smol_str::SmolStr;
+
+use super::{Demand, Key, Service, TrafficPolicy};
+use crate::node::{Member, Node, Selector, Standing};
+use crate::queue::Trigger;
+
+#[derive(Default)]
+pub(super) struct Cache {
+    services: BTreeMap<Key, Entry>,
+    /// Services that vanished before their clean-up, because someone forced the finalizer off.
+    departed: BTreeMap<Key, VecDeque<Arc<Service>>>,
+    nodes: BTreeMap<SmolStr, Arc<Node>>,
+}
+
+struct Entry {
+    service: Arc<Service>,
+    selector: Selector,
+    /// Resources may exist. Unlike the finalizer, only a finished clean-up clears this.
+    engaged: bool,
+}
+
+pub(super) enum Job {
+    Ensure(Arc<Service>, Vec<Member>),
+    Remove(Arc<Service>),
+}
+
+impl Entry {
+    fn wants_load_balancer(&self) -> bool {
+        self.service.spec.demand == Demand::LoadBalancer
+    }
+
+    fn matters(&self) -> bool {
+        self.engaged || self.wants_load_balancer()
+    }
+
+    fn standing(&self, node: &Node) -> Option<Standing> {
+        node.standing(&self.selector, self.service.spec.traffic_policy != TrafficPolicy::Cluster)
+    }
+}
+
+impl Cache {
+    pub fn job(&self, key: &Key) -> Option<Job> {
+        // An earlier Service of this name goes first: some resources are named without the UID.
+        if let Some(departed) = self.departed.get(key).and_then(VecDeque::front) {
+            return Some(Job::Remove(departed.clone()));
+        }
+        let entry = self.services.get(key)?;
+        if !entry.wants_load_balancer() {
+            return entry.engaged.then(|| Job::Remove(entry.service.clone()));
+        }
+        let members = self.nodes.values().filter_map(|node| {
+            entry.standing(node).map(|standing| Member { node: node.clone(), standing })
+        });
+        Some(Job::Ensure(entry.service.clone(), members.collect()))
+    }
+
+    pub fn current(&self, service: &Service) -> Option<&Arc<Service>> {
+        self.services.get(&service.key).map(|entry| &entry.service).filter(|s| s.uid == service.uid)
+    }
+
+    /// The Services that have work or resources, and whether each is engaged.
+    pub fn services(&self) -> impl Iterator<Item = (&Arc<Service>, bool)> {
+        let live = self.services.values().filter(|entry| entry.matters());
+        let departed = self.departed.values().flatten().map(|service| (service, true));
+        live.map(|entry| (&entry.service, entry.engaged)).chain(departed)
+    }
+
+    pub fn is_stale(&self, service: &Service) -> bool {
+        self.services.get(&service.key).is_some_and(|entry| service.is_older_than(&entry.service))
+    }
+
+    pub fn put_service(&mut self, service: Service, selector: Selector) -> Option<Trigger> {
+        let key = service.key.clone();
+        let replaced = self.current(&service).is_none() && self.remove_service(&key);
+        let previous = self.services.remove(&key);
+        // Some controllers with a class of their own use the same finalizer name.
+        let marked = service.marks.finalizer && service.spec.demand != Demand::Elsewhere;
+        let engaged = marked || previous.as_ref().is_some_and(|entry| entry.engaged);
+        let entry = Entry { service: Arc::new(service), selector, engaged };
+        let trigger = match previous.filter(Entry::matters) {
+            _ if replaced => Some(Trigger::Edit),
+            _ if !entry.matters() => None,
+            Some(Entry { service: old, .. }) if old.spec == entry.service.spec => {
+                let (old, new) = (&old.marks, &entry.service.marks);
+                let undone = (old.finalizer && !new.finalizer)
+                    || (!old.ingress.is_empty() && old.ingress != new.ingress);
+                (undone && entry.wants_load_balancer()).then_some(Trigger::Tampered)
+            }
+            _ => Some(Trigger::Edit),
+        };
+        self.services.insert(key, entry);
+        trigger
+    }
+
+    /// Call only on word from the watch. Until that has caught up with our last write, the entry
+    /// is what lets us recognise its late events.
+    pub fn drop_if_irrelevant(&mut self, key: &Key) {
+        if self.services.get(key).is_some_and(|entry| !entry.matters()) {
+            self.services.remove(key);
+        }
+    }
+
+    /// Returns whether that leaves something to clean up.
+    pub fn remove_service(&mut self, key: &Key) -> bool {
+        let Some(entry) = self.services.remove(key).filter(|entry| entry.engaged) else {
+            return false;
+        };
+        self.departed.entry(key.clone()).or_default().push_back(entry.service);
+        true
+    }
+
+    pub fn services_missing_from(&self, uids: &BTreeSet<SmolStr>) -> Vec<Key> {
+        let missing = self.services.iter().filter(|(_, entry)| !uids.contains(&entry.service.uid));
+        missing.map(|(key, _)| key.clone()).collect()
+    }
+
+    /// Notes that nothing of this Service's is left in the cloud.
+    pub fn disengage(&mut self, service: &Service) {
+        if let Some(entry) = self.services.get_mut(&service.key)
+            && entry.service.uid == service.uid
+        {
+            entry.engaged = false;
+        }
+        if let Some(departed) = self.departed.get_mut(&service.key) {
+            departed.retain(|other| other.uid != service.uid);
+            if departed.is_empty() {
+                self.departed.remove(&service.key);
+            }
+        }
+    }
+
+    pub fn nodes_missing_from(&self, uids: &BTreeSet<SmolStr>) -> Vec<SmolStr> {
+        let missing = self.nodes.values().filter(|node| !uids.contains(&node.uid));
+        missing.map(|node| node.name.clone()).collect()
+    }
+
+    /// Stores or removes a Node, and returns the Services whose targets that changes.
+    pub fn set_node(&mut self, name: &SmolStr, new: Option<Node>) -> Vec<(Key, Trigger)> {
+        if self.nodes.get(name).zip(new.as_ref()).is_some_and(|(old, new)| old.is_equivalent(new)) {
+            return Vec::new();
+        }
+        let new = new.map(Arc::new);
+        let old = match &new {
+            Some(node) => self.nodes.insert(name.clone(), node.clone()),
+            None => self.nodes.remove(name),
+        };
+        let other_machine = old
+            .as_ref()
+            .zip(new.as_ref())
+            .is_some_and(|(old, new)| old.provider_id != new.provider_id);
+        let served = self.services.iter().filter(|(_, entry)| entry.wants_load_balancer());
+        let triggers = served.filter_map(|(key, entry)| {
+            let [before, after] = [&old, &new].map(|node| entry.standing(node.as_ref()?));
+            let trigger = match (before, after) {
+                (Some(_), None) => Trigger::NodeLeft,
+                (Some(_), Some(_)) if other_machine => Trigger::NodeLeft,
+                _ if after > before => Trigger::NodeJoined,
+                _ => return None,
+            };
+            Some((key.clone(), trigger))
+        });
+        triggers.collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::super::model::FINALIZER;
+    use super::*;
+
+    fn service(name: &str, uid: &str, spec: &Value) -> Service {
+        let metadata =
+            json!({"namespace": "a", "name": name, "uid": uid, "finalizers": [FINALIZER]});
+        serde_json::from_value(json!({"metadata": metadata, "spec": spec})).unwrap()
+    }
+
+    /// One Service per policy, and one that selects Nodes labelled `edge`.
+    fn cache() -> Cache {
+        let cluster = json!({"type": "LoadBalancer"});
+        let local = json!({"type": "LoadBalancer", "externalTrafficPolicy": "Local", "healthCheckNodePort": 1});
+        let mut cache = Cache::default();
+        cache.put_service(service("cluster", "1", &cluster), Vec::new());
+        cache.put_service(service("edge", "2", &cluster), vec![("edge".into(), None)]);
+        cache.put_service(service("local", "3", &local), Vec::new());
+        cache
+    }
+
+    fn set_node(cache: &mut Cache, labels: &Value, spec: &Value) -> Vec<String> {
+        let node = json!({"metadata": {"name": "n", "labels": labels}, "spec": spec});
+        let triggers = cache.set_node(&"n".into(), Some(serde_json::from_value(node).unwrap()));
+        triggers.iter().map(|(key, trigger)| format!("{} {trigger:?}", key.name)).collect()
+    }
+
+    #[test]
+    fn a_node_event_enqueues_only_the_services_whose_targets_it_changes() {
+        let (mut cache, none, spec) = (cache(), json!({}), json!({"providerID": "i-1"}));
+        assert!(set_node(&mut cache, &none, &none).is_empty());
+        assert_eq!(set_node(&mut cache, &none, &spec), ["cluster NodeJoined", "local NodeJoined"]);
+        assert!(set_node(&mut cache, &json!({"other": "x"}), &spec).is_empty());
+        assert_eq!(set_node(&mut cache, &json!({"edge": "x"}), &spec), ["edge NodeJoined"]);
+        assert_eq!(set_node(&mut cache, &none, &spec), ["edge NodeLeft"]);
+    }
+
+    #[test]
+    fn a_node_tainted_for_removal_leaves_only_cluster_services() {
+        let (mut cache, none) = (cache(), json!({}));
+        set_node(&mut cache, &none, &json!({"providerID": "i-1"}));
+        let tainted = |key| json!({"providerID": "i-1", "taints": [{"key": key}]});
+        assert!(set_node(&mut cache, &none, &tainted("node.kubernetes.io/not-ready")).is_empty());
+        assert_eq!(
+            set_node(&mut cache, &none, &tainted("karpenter.sh/disrupted")),
+            ["cluster NodeLeft"]
+        );
+    }
+
+    #[test]
+    fn a_replaced_service_is_cleaned_up_before_its_successor_is_served() {
+        let mut cache = cache();
+        let successor = service("cluster", "9", &json!({"type": "LoadBalancer"}));
+        let key = successor.key.clone();
+        assert_eq!(cache.put_service(successor, Vec::new()), Some(Trigger::Edit));
+
+        let Some(Job::Remove(old)) = cache.job(&key) else { panic!("no clean-up") };
+        assert_eq!(old.uid, "1");
+        cache.disengage(&old);
+        assert!(matches!(cache.job(&key), Some(Job::Ensure(new, _)) if new.uid == "9"));
+    }
+
+    #[test]
+    fn our_own_marks_enqueue_nothing() {
+        let mut updated = service("cluster", "1", &json!({"type": "LoadBalancer"}));
+        updated.marks.ingress.push("host".to_owned());
+        updated.marks.degraded = Some("problem".to_owned());
+        assert_eq!(cache().put_service(updated, Vec::new()), None);
+    }
+
+    #[test]
+    fn a_live_service_of_another_class_is_not_kept() {
+        let mut cache = Cache::default();
+        let theirs =
+            service("x", "1", &json!({"type": "LoadBalancer", "loadBalancerClass": "other"}));
+        let key = theirs.key.clone();
+        assert_eq!(cache.put_service(theirs, Vec::new()), None);
+        cache.drop_if_irrelevant(&key);
+        assert!(cache.services.is_empty());
+    }
+}

@@ -1,0 +1,100 @@
+//! Watches that parse only the fields we use, and turn a relist into explicit removals.
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+use std::fmt::Debug;
+use std::pin::pin;
+
+use futures::StreamExt;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kube::runtime::WatchStreamExt;
+use kube::runtime::watcher::{Config, Event, watcher};
+use kube::{Api, Client};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer};
+use smol_str::SmolStr;
+
+/// A page is held in memory as JSON, and Nodes with their image lists are large.
+const PAGE_SIZE: u32 = 250;
+
+/// A cut-down view of a kind in the core API group.
+pub(crate) trait Slim: DeserializeOwned + Clone + Debug + Send + 'static {
+    const KIND: &'static str;
+    const PLURAL: &'static str;
+
+    fn uid(&self) -> &SmolStr;
+    fn resource_version(&self) -> &SmolStr;
+}
+
+pub(crate) enum Update<T> {
+    /// From a list, which may be older than what our own writes have returned.
+    Listed(T),
+    Changed(T),
+    Deleted(T),
+    /// A list is complete. Whatever has none of these UIDs no longer exists.
+    Complete(BTreeSet<SmolStr>),
+}
+
+/// Follows every object of a kind, for ever, retrying on errors.
+pub(crate) async fn follow<T: Slim>(client: Client, mut handle: impl FnMut(Update<T>)) {
+    let api = Api::<Object<T>>::all(client);
+    let mut events = pin!(watcher(api, Config::default().page_size(PAGE_SIZE)).default_backoff());
+    let mut listed = BTreeSet::new();
+    while let Some(event) = events.next().await {
+        match event {
+            Ok(Event::Init) => listed.clear(),
+            Ok(Event::InitApply(object)) => {
+                listed.insert(object.slim.uid().clone());
+                handle(Update::Listed(object.slim));
+            }
+            Ok(Event::InitDone) => handle(Update::Complete(std::mem::take(&mut listed))),
+            Ok(Event::Apply(object)) => handle(Update::Changed(object.slim)),
+            Ok(Event::Delete(object)) => handle(Update::Deleted(object.slim)),
+            Err(error) => tracing::warn!(%error, "cannot watch {}; retrying", T::PLURAL),
+        }
+    }
+}
+
+/// Gives kube the `ObjectMeta` that it insists on, without our caches having to store one.
+#[derive(Clone, Debug)]
+pub(crate) struct Object<T> {
+    meta: ObjectMeta,
+    pub slim: T,
+}
+
+impl<'de, T: Slim> Deserialize<'de> for Object<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let slim = T::deserialize(deserializer)?;
+        let resource_version = Some(slim.resource_version().to_string());
+        Ok(Self { meta: ObjectMeta { resource_version, ..ObjectMeta::default() }, slim })
+    }
+}
+
+impl<T: Slim> kube::Resource for Object<T> {
+    type DynamicType = ();
+    type Scope = k8s_openapi::NamespaceResourceScope;
+
+    fn kind((): &()) -> Cow<'_, str> {
+        T::KIND.into()
+    }
+
+    fn group((): &()) -> Cow<'_, str> {
+        "".into()
+    }
+
+    fn version((): &()) -> Cow<'_, str> {
+        "v1".into()
+    }
+
+    fn plural((): &()) -> Cow<'_, str> {
+        T::PLURAL.into()
+    }
+
+    fn meta(&self) -> &ObjectMeta {
+        &self.meta
+    }
+
+    fn meta_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.meta
+    }
+}

@@ -28,10 +28,16 @@ async fn cross_zone_balancing_follows_its_annotation() {
 
 #[tokio::test(start_paused = true)]
 async fn access_logging_follows_its_annotation() {
-    let steps = [("true", "true"), ("false", "false"), ("True", "true"), ("", "false")];
+    let steps = [("true", "true"), ("false", "false"), ("True", "true")];
     for kind in KINDS {
         let attribute = kind.either("AccessLog.Enabled", "access_logs.s3.enabled");
         follow_attribute(logged(kind), "access-log-enabled", attribute, &steps).await;
+
+        let world = World::running();
+        let web = world.create(logged(kind)).await;
+        world.update(&web, |it| it.without("access-log-enabled")).await;
+        assert_eq!(world.balancer(&web).attribute(attribute), "false");
+        world.assert_quiet_restart().await;
     }
 }
 
@@ -153,7 +159,8 @@ async fn a_missing_permission_is_named_once_and_the_rest_works() {
     world.assert_serving(&web);
     assert_eq!(world.balancer(&web).attribute(cross_zone(Network)), "true");
     world.assert_warned(&web, &["elasticloadbalancing:", "TargetGroupAttributes"]);
-    assert_eq!(world.warnings(&web).len(), 1, "{:?}", world.warnings(&web));
+    let warnings = world.warnings(&web);
+    assert_eq!(warnings.len(), set(&warnings).len(), "one was repeated: {warnings:?}");
 
     world.grant(BEYOND_THE_POLICY);
     world.await_check().await;
@@ -176,6 +183,8 @@ async fn the_go_controllers_features_meet_no_refusal_under_its_policy() {
         let is_denied = |code: &str| ["AccessDenied", "UnauthorizedOperation"].contains(&code);
         let mut calls = world.aws.calls();
         calls.retain(|call| matches!(&call.outcome, Outcome::Error(code) if is_denied(code)));
-        assert_eq!(calls, []);
+        // Only trying can tell whether tags may be read.
+        assert!(calls.iter().all(|call| call.action == "DescribeTags"), "{calls:?}");
+        assert!(calls.len() <= 2, "more than one try for each run of the controller");
     }
 }

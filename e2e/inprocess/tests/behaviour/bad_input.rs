@@ -78,11 +78,12 @@ async fn an_invalid_annotation_freezes_the_settings_while_targets_follow_the_nod
 async fn a_mistake_is_reported_once_and_not_retried() {
     for kind in KINDS {
         let world = World::running();
-        let web = world.create(kind.web().with("healthcheck-interval", "often")).await;
+        let web = world.apply(kind.web().with("healthcheck-interval", "often"));
+        sleep(PROMPTLY).await;
         let mark = world.mark();
-        sleep(6 * CHECK_PERIOD).await;
-        // Each periodic check may look for a load balancer of either kind.
-        assert!(world.calls_since(mark).len() <= 12, "{}", world.calls_since(mark).len());
+        sleep(Duration::from_mins(4)).await;
+        assert_eq!(world.calls_since(mark), []);
+        world.await_check().await;
         world.restart().await;
         world.assert_no_writes(mark);
         assert_eq!(world.warnings(&web).len(), 1);

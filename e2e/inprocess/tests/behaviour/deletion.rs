@@ -301,3 +301,40 @@ async fn other_finalizers_and_conditions_are_left_alone() {
     assert_eq!(object["status"]["conditions"], theirs["status"]["conditions"]);
     assert_eq!(world.hostname(&web), None);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_service_deleted_while_a_new_leader_cannot_yet_read_its_resources_leaks_nothing() {
+    for (kind, config) in VARIANTS {
+        let world = World::configured(config);
+        world
+            .aws
+            .configure(|it| it.lag = evenkeel_sim::Lag::fixed_for_reads(Duration::from_mins(1)));
+        let web = world.apply(kind.web());
+        world.until_served(&web).await;
+        world.crash();
+        world.delete(&web);
+        world.start();
+        world.until_released(&web).await;
+        world.assert_nothing_left();
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_protected_nlb_keeps_serving_and_says_why_it_is_not_deleted() {
+    let world = World::running();
+    let web = world.create(Network.web()).await;
+    let protect = |on| {
+        let attribute = "Attributes.member.1.Key=deletion_protection.enabled";
+        let parameters = format!("{attribute} Attributes.member.1.Value={on}");
+        world.act_on(&web, "ModifyLoadBalancerAttributes", &parameters);
+    };
+    protect(true);
+    world.delete(&web);
+    world.settle().await;
+    world.assert_warned(&web, &["OperationNotPermitted"]);
+    world.assert_serving(&web);
+
+    protect(false);
+    world.until_released(&web).await;
+    world.assert_nothing_left();
+}

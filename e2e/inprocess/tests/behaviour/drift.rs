@@ -156,3 +156,31 @@ async fn a_stripped_finalizer_or_address_is_put_back_at_once() {
     world.assert_healthy(&web);
     world.assert_no_aws_writes(mark);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_public_load_balancer_that_is_rebuilt_takes_the_scheme_asked_for_since() {
+    for kind in KINDS {
+        let world = World::running();
+        let web = world.create(kind.web()).await;
+        world.update(&web, |it| it.with("internal", "true")).await;
+        world.act_on(&web, "DeleteLoadBalancer", "");
+        world.await_check().await;
+        assert!(world.balancer(&web).internal);
+        world.assert_healthy(&web);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_rebuilt_load_balancer_of_the_other_kind_leaves_nothing_of_the_first() {
+    for (kind, other) in [(Classic, Network), (Network, Classic)] {
+        let world = World::running();
+        let web = world.create(kind.web()).await;
+        world.update(&web, |it| it.kind(other)).await;
+        world.act_on(&web, "DeleteLoadBalancer", "");
+        world.await_check().await;
+        assert_eq!(world.balancer(&web).kind, other);
+        world.assert_healthy(&web);
+        // The load balancer, a group of either sort, and one or two node rules.
+        assert_eq!(world.leftovers().len(), other.either(3, 4), "{:?}", world.leftovers());
+    }
+}

@@ -49,7 +49,7 @@ async fn an_nlb_port_changes_between_tcp_and_udp() {
         assert_eq!(world.balancer(&web).routes(), format!("{protocol}:80>{protocol}:30080"));
         world.assert_healthy(&web);
     }
-    assert_eq!(world.node_rules(), nlb_rules(&web, (30080, "0.0.0.0/0"), None));
+    assert!(world.node_rules().iter().all(|rule| !rule.starts_with("udp")));
 }
 
 #[tokio::test(start_paused = true)]

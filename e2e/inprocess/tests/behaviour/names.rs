@@ -134,6 +134,7 @@ async fn a_target_group_that_serves_another_load_balancer_is_not_reused() {
 #[tokio::test(start_paused = true)]
 async fn an_idle_target_group_tagged_for_another_cluster_is_neither_used_nor_deleted() {
     let world = World::running();
+    world.grant(&["DescribeTags"]);
     let tags = "Tags.member.1.Key=kubernetes.io/cluster/other Tags.member.1.Value=owned";
     world.add_target_group(WEB4_GROUP, 30084, tags);
     let theirs = world.aws.snapshot().target_groups;

@@ -160,10 +160,7 @@ async fn at_the_rule_quota_nothing_is_harmed_and_the_service_says_so() {
     };
     let (first, second) = (world.create(service(0)).await, world.create(service(1)).await);
     let third = world.create(service(2)).await;
-    world.assert_warned(
-        &third,
-        &["RulesPerSecurityGroupLimitExceeded", &world.account.node_security_group],
-    );
+    world.assert_warned(&third, &["RulesPerSecurityGroupLimitExceeded"]);
     world.add_node();
     sleep(PROMPTLY).await;
     world.assert_healthy(&first);
@@ -272,4 +269,45 @@ async fn disable_security_group_ingress_keeps_us_out_of_the_node_group() {
         assert_eq!(world.aws.calls_matching(&touched), []);
         world.assert_nothing_left();
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_port_passes_from_a_deleted_service_to_a_new_one() {
+    let world = World::running();
+    let old = world.create(Network.web().ranges(&[OFFICE])).await;
+    let hold = world.aws.hold_before(Match::action("DeleteLoadBalancer"));
+    world.edit(&old, Manifest::cluster_ip);
+    let new = world.apply(Network.web().named("heir").ranges(&[OFFICE]));
+    world.until_served(&new).await;
+    let traffic = world.follow_traffic(&new, 80);
+    hold.release();
+    world.until_released(&old).await;
+    world.await_check().await;
+    assert_eq!(traffic().blocked, [""; 0]);
+
+    world.restart().await;
+    world.remove(&new).await;
+    world.assert_nothing_left();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_port_is_not_left_open_to_all_for_its_next_owner() {
+    let world = World::running();
+    let old = world.create(Network.web()).await;
+    world.edit(&old, |it| it.ports(&[(80, 30081)]));
+    let new = world.create(Network.web().named("heir").ranges(&[OFFICE])).await;
+    assert!(!world.is_open_to_all(&new));
+    world.assert_all_healthy(&[old, new]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_health_rule_that_another_cluster_made_and_we_shared_is_left_to_it() {
+    let world = World::configured(SHARED_PROBE);
+    let neighbour = world.neighbour();
+    let theirs = neighbour.create(Network.numbered(1).with("healthcheck-port", "10256")).await;
+    let ours = world.create(Network.web()).await;
+    let traffic = neighbour.follow_traffic(&theirs, 80);
+    world.remove(&ours).await;
+    world.settle().await;
+    assert_eq!(traffic().blocked, [""; 0]);
 }

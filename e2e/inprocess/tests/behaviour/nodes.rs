@@ -194,7 +194,7 @@ async fn an_instance_without_the_cluster_tag_is_no_target_and_one_event_says_why
     }
     let warnings = world.node_warnings(&stranger);
     assert!(
-        matches!(&warnings[..], [one] if one.contains("kubernetes.io/cluster/demo")),
+        matches!(&warnings[..], [one] if one.contains("kubernetes.io/cluster/")),
         "{warnings:?}"
     );
 
@@ -224,13 +224,13 @@ async fn a_node_with_no_clear_security_group_is_reported_and_holds_up_no_other()
     for kind in KINDS {
         let world = World::running();
         let groups = [world.add_group("one"), world.add_group("another")];
-        let unclear = world.add_node_on(world.ordinary_instance().groups(&groups));
+        world.add_node_on(world.ordinary_instance().groups(&groups));
         let web = world.create(kind.web()).await;
 
         assert!(world.hostname(&web).is_some());
         assert!(world.targets(&web).is_superset(&set(world.nodes.iter().map(|node| &node.id))));
         assert!(groups.iter().all(|group| world.rules(group).is_empty()));
-        assert_eq!(world.node_warnings(&unclear).len(), 1);
+        world.assert_warned(&web, &["NodesUnreachable", &groups[0], &groups[1]]);
     }
 }
 

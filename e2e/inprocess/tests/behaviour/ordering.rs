@@ -292,3 +292,46 @@ async fn everything_converges_through_random_throttling_errors_and_lost_replies(
     world.remove_all(&services).await;
     world.assert_nothing_left();
 }
+
+#[tokio::test(start_paused = true)]
+async fn creating_editing_and_deleting_all_work_while_reads_lag_by_a_minute() {
+    for (kind, config) in VARIANTS {
+        let world = World::configured(config);
+        world
+            .aws
+            .configure(|it| it.lag = evenkeel_sim::Lag::fixed_for_reads(Duration::from_mins(1)));
+        let web = world.apply(kind.web().ranges(&[OFFICE]));
+        world.until_served(&web).await;
+        world.update(&web, |it| it.ports(&[(80, 30081), (443, 30443)])).await;
+        assert_eq!(world.balancer(&web).routes(), "TCP:80>TCP:30081 TCP:443>TCP:30443");
+        world.assert_healthy(&web);
+
+        world.edit(&web, |it| it.ports(&[(80, 30082)]));
+        sleep(Duration::from_secs(5)).await;
+        world.remove(&web).await;
+        world.assert_nothing_left();
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_edit_undone_halfway_leaves_things_as_they_were() {
+    for (kind, config) in VARIANTS {
+        for nth in 1.. {
+            let world = World::configured(config);
+            let web = world.create(kind.web().ranges(&[OFFICE])).await;
+            let before = world.leftovers();
+            let hold = world.aws.hold_reply(Match::writes().nth(nth));
+            world.edit(&web, |it| it.ports(&[(80, 30081)]).ranges(&[PARTNER]).local(32000));
+            sleep(2 * PROMPTLY).await;
+            if !hold.is_reached() {
+                assert!(nth > 3);
+                break;
+            }
+            world.edit(&web, |it| it.ports(&[(80, 30080)]).ranges(&[OFFICE]).cluster());
+            hold.release();
+            world.settle().await;
+            world.assert_healthy(&web);
+            assert_eq!(world.leftovers(), before, "undone at write {nth}");
+        }
+    }
+}

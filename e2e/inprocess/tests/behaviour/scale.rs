@@ -117,7 +117,9 @@ async fn a_restart_shares_its_reads_and_a_departing_node_goes_first() {
         "DescribeSecurityGroups",
         "DescribeInstances",
     ] {
-        assert!(count(&world, Match::action(listing), mark) <= 6, "{listing}");
+        let calls = count(&world, Match::action(listing), mark);
+        // The periodic check is under way too, and rereads one Service every three seconds.
+        assert!(calls <= 16, "{calls} calls of {listing}");
     }
     assert!(world.calls_since(mark).iter().all(|call| call.outcome != Outcome::Throttled));
 }

@@ -43,7 +43,7 @@ async fn making_a_public_service_internal_warns_that_it_is_still_public() {
             let web = world.create(kind.web()).await;
             let mark = world.mark();
             world.update(&web, |it| it.with(key, value)).await;
-            world.assert_warned(&web, &["SettingNotApplied", "public"]);
+            world.assert_warned(&web, &["SettingNotApplied", "internet-facing"]);
             world.assert_quiet_restart().await;
             world.assert_no_aws_writes(mark);
 

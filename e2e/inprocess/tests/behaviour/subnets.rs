@@ -129,7 +129,8 @@ async fn the_annotation_names_subnets_by_id_or_name_and_can_be_edited() {
             (Some(format!("{b}, edge a")), set([other_a, b])),
             (Some(format!("{a},{b},{c}")), set([a, b, c])),
             (Some(format!("{a},{b}")), set([a, b])),
-            (None, set([a, b])),
+            (None, set([a, b, c])),
+            (Some(format!("{a},{b}")), set([a, b])),
         ] {
             world.update(&web, |it| it.set("subnets", value.as_deref())).await;
             assert_eq!(world.balancer(&web).subnets, subnets, "{value:?}");

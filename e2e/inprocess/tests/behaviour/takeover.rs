@@ -43,7 +43,7 @@ async fn a_service_deleted_between_the_two_controllers_is_cleaned_up() {
 #[tokio::test(start_paused = true)]
 async fn an_inherited_target_group_is_found_again_after_a_crash_mid_deletion() {
     let built =
-        GoBuilt { target_group_name: "k8s-tg-0123456789abc-80-30080", ..GoBuilt::default() };
+        GoBuilt { target_group_name: "k8s-tg-5887b1109c74d-80-30080", ..GoBuilt::default() };
     let (world, web) = take_over(Network, Network.web(), &built).await;
     let hold = world.aws.hold_reply(Match::action("DeleteLoadBalancer"));
     world.delete(&web);
@@ -58,7 +58,7 @@ async fn an_inherited_target_group_is_found_again_after_a_crash_mid_deletion() {
 async fn an_nlb_of_the_earliest_releases_is_kept_as_it_is_and_removed_completely() {
     let built = GoBuilt {
         source_range: OFFICE,
-        target_group_name: "k8s-tg-0123456789abc-80-30080",
+        target_group_name: "k8s-tg-5887b1109c74d-80-30080",
         health_ranges: &["10.0.0.0/16"],
         names_mtu_rule: true,
         ..GoBuilt::default()
@@ -113,7 +113,7 @@ async fn a_public_load_balancer_whose_scheme_was_ignored_gets_a_warning() {
     for kind in KINDS {
         let (world, web) =
             take_over(kind, kind.web().with("scheme", "internal"), &GoBuilt::default()).await;
-        world.assert_warned(&web, &["SettingNotApplied", "public"]);
+        world.assert_warned(&web, &["SettingNotApplied", "internet-facing"]);
     }
 }
 
@@ -282,4 +282,52 @@ async fn a_trailing_comma_is_ignored_in_every_list() {
     world.assert_serving(&web);
     assert!(!world.is_open_to_all(&web));
     assert_eq!(world.balancer(&web).tags.len(), 3);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_nlbs_dormant_tags_get_a_warning_where_tags_may_be_read() {
+    let world = World::stopped();
+    world.grant(&["DescribeTags"]);
+    let manifest = Network.web().with("additional-resource-tags", "team=web");
+    let web = world.inherit(Network, manifest, &GoBuilt::default());
+    let mark = world.mark();
+    world.start();
+    world.settle().await;
+    world.assert_no_aws_writes(mark);
+    world.assert_warned(&web, &["SettingNotApplied", "additional-resource-tags"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_inherited_rule_from_a_supplied_group_is_not_described_and_not_revoked() {
+    let world = World::stopped();
+    let front = world.add_front_group("front");
+    let web =
+        world.inherit(Classic, Classic.web().with("security-groups", &front), &GoBuilt::default());
+    let (own, nodes) = (world.own_group(&web).id, &world.account.node_security_group);
+    world.act_on(
+        &web,
+        "ApplySecurityGroupsToLoadBalancer",
+        &format!("SecurityGroups.member.1={front}"),
+    );
+    world.authorize(nodes, &format!("all {front}"));
+    world.revoke(nodes, &format!("all {own}"));
+    world.act(Api::Ec2, "DeleteSecurityGroup", &format!("GroupId={own}"));
+    let mark = world.mark();
+    world.start();
+    world.settle().await;
+    world.assert_no_writes(mark);
+
+    world.remove(&web).await;
+    assert_eq!(world.leftovers(), ["all front"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_misspelt_annotation_does_not_freeze_an_inherited_load_balancer() {
+    for kind in KINDS {
+        let manifest = kind.web().with("internl", "true");
+        let (world, web) = take_over(kind, manifest, &GoBuilt::default()).await;
+        world.assert_warned(&web, &["internl"]);
+        world.update(&web, |it| it.ports(TWO_PORTS)).await;
+        assert_eq!(world.balancer(&web).listeners.len(), 2);
+    }
 }

@@ -43,6 +43,11 @@ impl Cluster {
         tags.contains_key(&self.tag_key()) || tags.get(LEGACY_CLUSTER_TAG) == Some(&self.id.value)
     }
 
+    /// Tagged for some cluster, and not for this one.
+    pub fn is_anothers(&self, tags: &Tags) -> bool {
+        !self.is_tagged(tags) && tags.keys().any(|key| key.starts_with(CLUSTER_TAG_PREFIX))
+    }
+
     /// The tags of every resource that we create.
     pub fn ownership_tags(&self) -> Tags {
         let legacy = self.id.legacy.then(|| (LEGACY_CLUSTER_TAG.to_owned(), self.id.value.clone()));

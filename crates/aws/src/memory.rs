@@ -10,7 +10,7 @@ use evenkeel_core::service::{self, Service};
 use tokio::time::Instant;
 
 use crate::gateway::Error;
-use crate::model::{Resources, SETTLE_TIME, TargetGroupName};
+use crate::model::{Availability, Resources, SETTLE_TIME, TargetGroupName};
 use crate::plan::Step;
 use crate::record::Record;
 
@@ -100,10 +100,10 @@ impl Memory {
 
     /// Target groups that are recorded but that AWS has not shown.
     pub fn unseen_target_groups(&self) -> impl Iterator<Item = &TargetGroupName> {
-        self.record
-            .target_groups
-            .iter()
-            .filter(|name| !self.resources.target_groups.contains_key(name))
+        let is_free = |name: &&TargetGroupName| {
+            self.resources.other_names.get(name) == Some(&Availability::Free)
+        };
+        self.record.target_groups.iter().filter(is_free)
     }
 
     /// Takes a new reading, but not its word that something we have just created is missing.

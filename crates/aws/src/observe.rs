@@ -11,7 +11,8 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::api::Aws;
-use crate::gateway::{Cause, Error, Result, Tolerate};
+use crate::cluster::Cluster;
+use crate::gateway::{Cause, Result, Tolerate};
 use crate::model::{
     Arn, Availability, Classic, Kind, LoadBalancerName, Network, Resources, Setting, Tags,
     TargetGroup, TargetGroupName,
@@ -83,6 +84,7 @@ impl Observer {
     pub async fn look_up(
         &self,
         aws: Aws<'_>,
+        cluster: &Cluster,
         owner: &LoadBalancerName,
         resources: &mut Resources,
         names: impl IntoIterator<Item = TargetGroupName>,
@@ -94,10 +96,11 @@ impl Observer {
                     Some(group) if group.load_balancers.iter().any(|arn| !is_named(arn, owner)) => {
                         Err(Availability::Taken)
                     }
-                    Some(group) => with_targets(aws, group)
+                    Some(group) => self
+                        .idle_group(aws, cluster, group)
                         .await
                         .tolerate(Cause::NotFound)?
-                        .ok_or(Availability::Free),
+                        .unwrap_or(Err(Availability::Free)),
                 };
                 Ok((name, found))
             });
@@ -148,7 +151,7 @@ impl Observer {
         name: &LoadBalancerName,
         resources: &mut Resources,
         kind: Kind,
-        assumed: &Tags,
+        assumed: Option<&Tags>,
     ) -> Result<()> {
         let unread = resources.taggables(kind).into_iter().filter(|(_, _, tags)| tags.is_none());
         let unread: Vec<_> = unread.map(|(resource, arn, _)| (resource, arn.cloned())).collect();
@@ -167,34 +170,52 @@ impl Observer {
                     .collect(),
             })
         };
-        let is_denied =
-            self.tags_denied_at.lock().is_some_and(|at| at.elapsed() < TAG_DENIAL_MEMORY);
-        let mut found = if is_denied {
-            None
-        } else {
-            read.await.inspect_err(|error| self.note_denial(error)).tolerate(Cause::Denied)?
-        };
+        let mut found = self.if_allowed(read).await?;
         for (resource, arn) in unread {
             if let Some(tags) = resources.tags_mut(&resource) {
-                *tags = Some(found.as_mut().map_or_else(
-                    || assumed.clone(),
-                    |found| found.remove(&arn).unwrap_or_default(),
-                ));
+                *tags = found
+                    .as_mut()
+                    .map(|found| found.remove(&arn).unwrap_or_default())
+                    .or_else(|| assumed.cloned());
             }
         }
         Ok(())
     }
 
-    fn note_denial(&self, error: &Error) {
-        if error.cause == Cause::Denied
-            && self.tags_denied_at.lock().replace(Instant::now()).is_none()
-        {
-            tracing::warn!(
-                "{error}: tags follow edits to Services, but changes made in AWS go unnoticed"
-            );
+    /// `None` if the IAM policy does not let us read ELB's tags, as the Go controller's does not.
+    async fn if_allowed<T>(&self, read_tags: impl Future<Output = Result<T>>) -> Result<Option<T>> {
+        if self.tags_denied_at.lock().is_some_and(|at| at.elapsed() < TAG_DENIAL_MEMORY) {
+            return Ok(None);
+        }
+        match read_tags.await {
+            Err(error) if error.cause == Cause::Denied => {
+                if self.tags_denied_at.lock().replace(Instant::now()).is_none() {
+                    tracing::warn!(
+                        "{error}: tags follow edits to Services, but changes made in AWS go unnoticed"
+                    );
+                }
+                Ok(None)
+            }
+            result => result.map(Some),
         }
     }
+
+    async fn idle_group(
+        &self,
+        aws: Aws<'_>,
+        cluster: &Cluster,
+        group: TargetGroup,
+    ) -> Result<Found> {
+        let tags = self.if_allowed(aws.resource_tags(std::slice::from_ref(&group.arn))).await?;
+        if tags.iter().flat_map(BTreeMap::values).any(|tags| cluster.is_anothers(tags)) {
+            return Ok(Err(Availability::Taken));
+        }
+        with_targets(aws, group).await.map(Ok)
+    }
 }
+
+/// A group of the Service's, or why the name has none.
+type Found = std::result::Result<TargetGroup, Availability>;
 
 async fn list(aws: Aws<'_>) -> Result<Listing> {
     let (classics, (networks, groups)) =

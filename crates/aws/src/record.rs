@@ -30,6 +30,9 @@ pub struct Record {
     /// A digest of each annotation that has not been edited since we took the load balancer over.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub dormant: BTreeMap<String, String>,
+    /// Deletion has begun, so a missing load balancer is no surprise.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub deleting: bool,
 }
 
 impl Record {
@@ -100,7 +103,7 @@ mod tests {
             r#"{"format":"1","targetGroups":["k8s-a-b-0123456789"],"nodeRules":[30080,"sg-1"],"#,
             r#""settings":["cross-zone","access-log","access-log-interval","draining","draining-timeout","#,
             r#""idle-timeout","preserve-client-ip","proxy-protocol-v2","ssl-policy","subnets"],"#,
-            r#""tags":{"env":null,"team":"web"},"dormant":{"ssl-ports":"e3b0c442"}}"#,
+            r#""tags":{"env":null,"team":"web"},"dormant":{"ssl-ports":"e3b0c442"},"deleting":true}"#,
         );
         let record: Record = serde_json::from_str(stored).unwrap();
         assert_eq!(record.node_rules, [Anchor::Port(30080), Anchor::Group("sg-1".into())].into());

@@ -9,7 +9,7 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::time::Instant;
 
 use crate::api::{Aws, Clients};
-use crate::gateway::{Cause, Result, Tolerate};
+use crate::gateway::{Cause, Error, Result};
 use crate::model::{
     GroupId, Permission, Purpose, Rules, SETTLE_TIME, SecurityGroup, Tags, VpcId, listed,
 };
@@ -85,6 +85,15 @@ impl View {
     fn resolve<'a>(&mut self, group: &GroupId, permissions: impl Iterator<Item = &'a Permission>) {
         if let Some(doubts) = self.doubts.get_mut(group) {
             permissions.for_each(|permission| drop(doubts.remove(permission)));
+        }
+    }
+
+    /// Stops vouching for rules that we added, so that the next listing speaks for itself.
+    fn retract(&mut self, group: &GroupId, rules: &Rules) {
+        for (_, id, change) in &mut self.recent {
+            if let (true, Change::Rules(Direction::Authorize, added)) = (id == group, change) {
+                added.retain(|permission, _| !rules.contains_key(permission));
+            }
         }
     }
 
@@ -183,13 +192,11 @@ impl SecurityGroups {
 
     pub async fn delete(&self, aws: Aws<'_>, group: &GroupId) -> Result<()> {
         match aws.delete_security_group(group).await {
-            // A group that we have only just made can be "not found" and still exist.
-            Err(error) if error.cause != Cause::NotFound || self.is_young(group) => {
-                return Err(error);
+            Err(error) if error.cause == Cause::NotFound => {
+                self.confirm_absence(aws, error, |view| view.groups.contains_key(group)).await
             }
-            _ => self.view().note(group, Change::Deleted),
+            result => result.map(|()| self.view().note(group, Change::Deleted)),
         }
-        Ok(())
     }
 
     pub async fn tag(&self, aws: Aws<'_>, group: &GroupId, tags: &Tags) -> Result<()> {
@@ -224,7 +231,10 @@ impl SecurityGroups {
                 .filter(|permission| !write.already_doubtful.contains(permission));
             self.view().resolve(&write.group, refused);
         }
-        result
+        result.map_err(|error| Error {
+            detail: format!("{} (in {})", error.detail, write.group),
+            ..error
+        })
     }
 
     /// One rule that is already as we want it fails the whole call, without saying which. So such a
@@ -237,19 +247,30 @@ impl SecurityGroups {
         let mut batches = vec![rules.clone()];
         batches.retain(|batch| !batch.is_empty());
         while let Some(mut batch) = batches.pop() {
-            let sent = match direction {
-                Direction::Authorize => {
-                    aws.authorize(group, &batch).await.tolerate(Cause::Duplicate)?
-                }
-                Direction::Revoke => aws.revoke(group, &batch).await.tolerate(Cause::NotFound)?,
+            let (result, redundant) = match direction {
+                Direction::Authorize => (aws.authorize(group, &batch).await, Cause::Duplicate),
+                Direction::Revoke => (aws.revoke(group, &batch).await, Cause::NotFound),
             };
-            if sent.is_some() {
-                tracing::info!(%group, rules = listed(batch.keys()), "{direction:?} ingress");
-            } else if let Some(middle) =
-                batch.keys().nth(batch.len() / 2).filter(|_| batch.len() > 1).cloned()
-            {
-                batches.extend([batch.split_off(&middle), batch]);
-                continue;
+            let middle = batch.keys().nth(batch.len() / 2).filter(|_| batch.len() > 1).cloned();
+            match (result, middle) {
+                (Ok(()), _) => {
+                    tracing::info!(%group, rules = listed(batch.keys()), "{direction:?} ingress")
+                }
+                (Err(error), _) if error.cause != redundant => return Err(error),
+                (Err(_), Some(middle)) => {
+                    batches.extend([batch.split_off(&middle), batch]);
+                    continue;
+                }
+                (Err(error), None) if *direction == Direction::Revoke => {
+                    self.view().retract(group, &batch);
+                    let is_listed = |view: &View| {
+                        view.groups.get(group).is_some_and(|group| {
+                            batch.keys().any(|rule| group.rules.contains_key(rule))
+                        })
+                    };
+                    self.confirm_absence(aws, error, is_listed).await?;
+                }
+                (Err(_), None) => {}
             }
             let mut view = self.view();
             view.resolve(group, batch.keys());
@@ -258,10 +279,14 @@ impl SecurityGroups {
         Ok(())
     }
 
-    fn is_young(&self, group: &GroupId) -> bool {
-        let view = self.view();
-        view.recent.iter().any(|(at, id, change)| {
-            id == group && matches!(change, Change::Created(_)) && at.elapsed() < SETTLE_TIME
-        })
+    /// Something new can be "not found" and still exist, so a listing has to agree.
+    async fn confirm_absence(
+        &self,
+        aws: Aws<'_>,
+        not_found: Error,
+        is_listed: impl Fn(&View) -> bool,
+    ) -> Result<()> {
+        self.refresh(aws.clients, Instant::now()).await?;
+        if is_listed(&self.view()) { Err(not_found) } else { Ok(()) }
     }
 }

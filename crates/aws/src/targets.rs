@@ -33,8 +33,7 @@ pub struct Targets {
     pub zones: BTreeSet<Zone>,
     /// When an answer that we are waiting for may have changed.
     pub recheck: Option<Instant>,
-    /// An instance is in a group that our listing does not show yet.
-    pub has_unlisted_group: bool,
+
     pub problems: Vec<Problem>,
     pub node_problems: Vec<(Arc<Node>, Problem)>,
 }
@@ -63,7 +62,7 @@ impl Targets {
         for Candidate { id, member } in candidates {
             let entry = instances.get(id);
             let facts = entry.and_then(|entry| entry.facts.as_ref());
-            let obstacle = entry.and_then(|entry| obstacle(entry, kind));
+            let obstacle = entry.and_then(|entry| obstacle(entry, kind, cluster));
             if let Some((recheck, why)) = &obstacle {
                 targets.recheck_at(recheck.due);
                 if facts.is_some() || recheck.since.elapsed() >= PATIENCE {
@@ -118,7 +117,6 @@ impl Targets {
     /// An instance's one cluster-tagged group, or its only group.
     fn pick_node_group(&mut self, groups: &[GroupId], view: &View, cluster: &Cluster) {
         if groups.iter().any(|id| !view.groups.contains_key(id)) {
-            self.has_unlisted_group = true;
             self.recheck_at(Instant::now() + UNLISTED_GROUP_RECHECK);
             return self.spared_groups.extend(Some(groups));
         }
@@ -141,18 +139,18 @@ impl Targets {
 }
 
 /// Why the instance cannot be registered for now.
-fn obstacle(entry: &Entry, kind: Kind) -> Option<(Recheck, &str)> {
+fn obstacle(entry: &Entry, kind: Kind, cluster: &Cluster) -> Option<(Recheck, String)> {
     let Some(recheck) = entry.recheck else {
         let refusal = entry.refusals.get(&kind).filter(|(recheck, _)| Instant::now() < recheck.due);
-        return refusal.map(|(recheck, why)| (*recheck, why.as_str()));
+        return refusal.map(|(recheck, why)| (*recheck, why.clone()));
     };
     let why = match &entry.facts {
         None => "EC2 does not list it in this region",
         Some(Facts { has_cluster_tag: false, .. }) => {
-            "it lacks this cluster's kubernetes.io/cluster/<id> tag"
+            &format!("it lacks the cluster tag {}", cluster.tag_key())
         }
         Some(Facts { in_our_vpc: false, .. }) => "it is in another VPC",
         Some(_) => "it is not running",
     };
-    Some((recheck, why))
+    Some((recheck, why.to_owned()))
 }

@@ -33,10 +33,10 @@ impl Executor<'_> {
                 self.update_frame(kind, |frame| frame.attributes = Some(new.clone()))
             }
             FrameStep::Delete => {
-                self.deleted(match kind {
-                    Kind::Classic => aws.delete_classic(name).await,
-                    Kind::Network => aws.delete_network(&self.arn()?).await,
-                })?;
+                match kind {
+                    Kind::Classic => aws.delete_classic(name).await?,
+                    Kind::Network => aws.delete_network(&self.arn()?).await?,
+                }
                 let resources = &mut self.memory.lock().resources;
                 match kind {
                     Kind::Classic => resources.classic = None,

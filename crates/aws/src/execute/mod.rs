@@ -169,17 +169,4 @@ impl Executor<'_> {
     fn with<T>(&self, access: impl FnOnce(&mut Resources) -> Option<T>) -> Result<T, Stop> {
         access(&mut self.memory.lock().resources).ok_or(Stop::Outdated)
     }
-
-    /// Deleting what is already gone is a success, unless it is too new for AWS to be sure.
-    fn deleted(&self, result: Result<(), Error>) -> Done {
-        match result {
-            Err(error)
-                if error.cause != Cause::NotFound
-                    || self.memory.lock().settling_for().is_some() =>
-            {
-                Err(error.into())
-            }
-            _ => Ok(()),
-        }
-    }
 }

@@ -39,7 +39,7 @@ impl Executor<'_> {
                 self.update_group(name, |group| group.attributes = Some(*new))
             }
             NetworkStep::DeleteTargetGroup(name) => {
-                self.deleted(aws.delete_target_group(&self.target_group_arn(name)?).await)?;
+                aws.delete_target_group(&self.target_group_arn(name)?).await?;
                 let mut memory = self.memory.lock();
                 memory.resources.target_groups.remove(name);
                 memory.resources.other_names.insert(name.clone(), Availability::Free);
@@ -79,7 +79,7 @@ impl Executor<'_> {
                 })
             }
             NetworkStep::DeleteListener(port) => {
-                self.deleted(aws.delete_listener(&self.listener_arn(*port)?).await)?;
+                aws.delete_listener(&self.listener_arn(*port)?).await?;
                 self.with(|resources| resources.network.as_mut()?.listeners.remove(port).map(drop))
             }
         }

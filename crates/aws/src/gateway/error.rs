@@ -98,6 +98,11 @@ fn classify(code: &str, server_fault: bool) -> Cause {
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.cause {
+            // Either is no use without the other, and the operator should have to act only once.
+            Cause::Denied if self.action.name.ends_with("TargetGroupAttributes") => f.write_str(
+                "the IAM policy must allow elasticloadbalancing:DescribeTargetGroupAttributes and \
+                 elasticloadbalancing:ModifyTargetGroupAttributes",
+            ),
             // AWS's wording differs on every call, and would be reported again each time.
             Cause::Denied => write!(f, "the IAM policy does not allow {}", self.action),
             _ => write!(f, "{}: {}", self.action.name, self.detail),

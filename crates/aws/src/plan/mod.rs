@@ -123,6 +123,12 @@ impl Plan {
         Self { extent, ..self }
     }
 
+    fn nodes_open(&self) -> Reached {
+        let opens =
+            |planned: &Planned| matches!(planned.step, Step::NodeRules(NodeRulesStep::Open { .. }));
+        self.steps.iter().position(opens).into_iter().collect()
+    }
+
     pub fn needs_record(&self) -> bool {
         self.steps.iter().any(|planned| planned.needs.contains(&0))
     }
@@ -148,6 +154,7 @@ pub fn remove(situation: Situation<'_>) -> Plan {
     let mut plan = Plan::new(situation.record);
     plan.record.node_rules.extend(situation.resources.all_anchors());
     plan.record.target_groups.extend(situation.own_target_groups().cloned());
+    plan.record.deleting |= situation.resources.has_load_balancer();
     let gone: Reached = situation
         .resources
         .kinds()
@@ -179,7 +186,9 @@ impl<'a> Situation<'a> {
 
     /// The group that a controller made for this Service. Its name holds the Service's UID.
     fn own_group(self, kind: Kind) -> Option<&'a GroupId> {
-        self.groups.named(&self.cluster.security_group_name(self.service, kind)).map(|(id, _)| id)
+        let (id, group) =
+            self.groups.named(&self.cluster.security_group_name(self.service, kind))?;
+        (!self.cluster.is_anothers(&group.tags)).then_some(id)
     }
 
     fn own_groups(self) -> impl Iterator<Item = &'a GroupId> {

@@ -9,7 +9,7 @@ use evenkeel_core::provider::{Problem, Reason};
 
 use super::Subnets;
 use super::converge::Planner;
-use crate::cluster::{CLUSTER_TAG_PREFIX, Cluster};
+use crate::cluster::Cluster;
 use crate::model::{Addresses, Kind, Placement, Scheme, Setting, Subnet, SubnetId, Zone, listed};
 use crate::spec::{self, Annotation, quoted};
 
@@ -188,12 +188,8 @@ fn discover<'a>(
     scheme: Scheme,
     current: &Placement,
 ) -> Vec<&'a Subnet> {
-    let is_untagged =
-        |subnet: &Subnet| !subnet.tags.keys().any(|key| key.starts_with(CLUSTER_TAG_PREFIX));
-    let mut candidates: Vec<_> = subnets
-        .values()
-        .filter(|subnet| cluster.is_tagged(&subnet.tags) || is_untagged(subnet))
-        .collect();
+    let mut candidates: Vec<_> =
+        subnets.values().filter(|subnet| !cluster.is_anothers(&subnet.tags)).collect();
     if candidates.is_empty() {
         candidates.extend(cluster.own_subnet.as_ref().and_then(|id| subnets.get(id)));
     }

@@ -83,6 +83,14 @@ impl Planner<'_> {
             return Ok(group.clone());
         }
         let name = situation.cluster.security_group_name(situation.service, kind);
+        if let Some((group, _)) = situation.groups.named(&name) {
+            let message = format!(
+                "security group {name} ({group}) is tagged for another cluster, so it is left alone. If it is this cluster's, tag it {}",
+                situation.cluster.tag_key()
+            );
+            self.plan.problems.push(Problem::new(Reason::SyncLoadBalancerFailed, message));
+            return Err(Extent::Blocked);
+        }
         let description = security_group_description(situation.service, kind);
         self.plan.add(
             Step::Group(GroupStep::Create { name, description, tags: self.group_tags() }),

@@ -20,7 +20,8 @@ fn stays(target: &Target, targets: &Targets) -> bool {
 }
 
 /// Neither direction waits for the other to succeed. Departures go first, which frees room when
-/// the pool is full, unless that would leave it empty.
+/// the pool is full, unless that would leave it empty: then the new targets, and the rules that
+/// admit traffic to them, come first.
 pub(super) fn sync(
     plan: &mut Plan,
     pool: &Pool,
@@ -28,6 +29,7 @@ pub(super) fn sync(
     targets: &Targets,
     exists: &Reached,
 ) -> Synced {
+    let nodes_open = plan.nodes_open();
     let departing: Vec<_> =
         current.iter().filter(|target| !stays(target, targets)).cloned().collect();
     let arriving: Vec<_> = targets
@@ -48,7 +50,14 @@ pub(super) fn sync(
         Synced { registered: add(TargetsStep::Register, &arriving, &deregistered), deregistered }
     } else {
         let registered = add(TargetsStep::Register, &arriving, &Reached::new());
-        Synced { deregistered: add(TargetsStep::Deregister, &departing, &registered), registered }
+        Synced {
+            deregistered: add(
+                TargetsStep::Deregister,
+                &departing,
+                &[&*registered, &nodes_open].concat(),
+            ),
+            registered,
+        }
     }
 }
 

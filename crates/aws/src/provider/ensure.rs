@@ -13,7 +13,7 @@ use super::pass::{Pass, served_kind};
 use crate::api::Aws;
 use crate::execute::Run;
 use crate::gateway::{Cause, Result};
-use crate::model::{Kind, Tags};
+use crate::model::{InstanceId, Kind};
 use crate::plan::{self, Extent, Plan, Subnets, Surroundings};
 use crate::spec::{self, Annotation, Spec};
 use crate::targets::{self, Candidate, Targets};
@@ -48,6 +48,7 @@ impl Pass<'_> {
             Some(spec) => self.observe_details(&spec).await.then_some(spec),
             None => None,
         };
+        self.list_new_node_groups(&ids).await?;
         let serves = self.apply(spec.as_ref(), kind, &candidates, &subnets).await;
         // Nodes that could not be looked up have kept their places, and departures have gone ahead.
         if let Err(error) = instances {
@@ -100,10 +101,8 @@ impl Pass<'_> {
                     due.saturating_duration_since(Instant::now()).max(Duration::from_secs(1)),
                 ));
             }
-            if targets.has_unlisted_group || matches!(plan.extent, Extent::Blocked) {
-                self.memory.fresh_since = Instant::now();
-            }
             if matches!(plan.extent, Extent::Blocked) {
+                self.memory.fresh_since = Instant::now();
                 self.verdict.include(Outcome::Failed);
             }
             if let Some(spec) = spec {
@@ -111,6 +110,26 @@ impl Pass<'_> {
             }
             return matches!(plan.extent, Extent::Whole(_))
                 && !run.incomplete.iter().any(|step| step.is_needed_for_traffic());
+        }
+    }
+
+    /// A Node may come with a security group that is newer than our listing.
+    async fn list_new_node_groups(&self, ids: &[&InstanceId]) -> Result<()> {
+        let provider = self.provider;
+        let has_unlisted = {
+            let (instances, view) = (provider.instances.entries(), provider.groups.view());
+            let facts = ids
+                .iter()
+                .filter_map(|id| instances.get(id)?.facts.as_ref())
+                .filter(|facts| facts.in_our_vpc);
+            facts
+                .flat_map(|facts| &facts.security_groups)
+                .any(|group| !view.groups.contains_key(group))
+        };
+        if has_unlisted {
+            provider.groups.refresh(&provider.clients, Instant::now()).await
+        } else {
+            Ok(())
         }
     }
 
@@ -141,12 +160,14 @@ impl Pass<'_> {
                     spec,
                     resources,
                 );
-                observer.look_up(aws, name, resources, names.into_values()).await?;
+                observer
+                    .look_up(aws, &provider.cluster, name, resources, names.into_values())
+                    .await?;
             }
             if !spec.tags.is_empty() || !record.tags.is_empty() {
                 let dormant = record.is_dormant(Annotation::Tags, self.service);
-                let assumed: Tags = if dormant { spec.tags.clone() } else { record.assumed_tags() };
-                observer.read_tags(aws, name, resources, spec.kind, &assumed).await?;
+                let assumed = (!dormant).then(|| record.assumed_tags());
+                observer.read_tags(aws, name, resources, spec.kind, assumed.as_ref()).await?;
             }
             let managed: Vec<_> = record.settings.union(&spec.settings).copied().collect();
             observer.read_attributes(aws, name, resources, spec.kind, &managed).await

@@ -90,7 +90,10 @@ impl<'a> Pass<'a> {
             groups.await?;
         }
         let recorded = self.memory.record.target_groups.clone();
-        provider.observer.look_up(aws, &self.name, &mut self.memory.resources, recorded).await?;
+        provider
+            .observer
+            .look_up(aws, &provider.cluster, &self.name, &mut self.memory.resources, recorded)
+            .await?;
         self.take_over();
         provider.node_groups.claim_provisionally(&self.name, || {
             Claim::sparing(self.memory.resources.all_anchors())
@@ -127,7 +130,10 @@ impl<'a> Pass<'a> {
             let may_be_creating = if found {
                 memory.unseen_target_groups().next().is_some()
             } else {
-                first_seen.marks.ingress.is_empty()
+                memory
+                    .stored_record
+                    .as_ref()
+                    .map_or(first_seen.marks.ingress.is_empty(), |record| !record.deleting)
             };
             if may_be_creating && (is_ours || memory.stored_record.is_some()) {
                 memory.doubt();

@@ -52,6 +52,11 @@ impl Verdict {
                     self.say(format_args!("still waiting to {step}: {error}"));
                 }
             }
+            // Either already gone or not yet visible. The next reading decides, silently.
+            Stop::Aws(error) if error.cause == Cause::NotFound && step.is_removal() => {
+                memory.invalidate(Duration::ZERO);
+                self.include(Outcome::RetryAfter(RELEASE_POLL.0));
+            }
             Stop::Aws(error) => self.failed(step, error, memory),
             Stop::Rejected(error) => self.say(format_args!("cannot {step}: {error}")),
             Stop::Record(error) => self.unsaved(error),

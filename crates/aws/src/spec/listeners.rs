@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use evenkeel_core::provider::{Problem, Reason};
 use evenkeel_core::service::{self, Port};
 
 use super::annotation::Annotation;
 use super::reader::Reader;
 use super::text::Text;
-use crate::model::{Kind, Listener, Protocol, Setting};
+use crate::model::{Kind, Listener, Protocol, Setting, listed};
 
 /// What `backend-protocol` decides.
 #[derive(Clone, Copy, PartialEq)]
@@ -103,6 +104,14 @@ impl Reader<'_> {
         ];
         for (_, message) in refusals.into_iter().filter(|(applies, _)| *applies) {
             self.invalid_field(message);
+        }
+        let unreachable =
+            listed(spec.ports.iter().filter(|port| port.node_port.is_none()).map(|port| port.port));
+        if !unreachable.is_empty() {
+            let message = format!(
+                "spec.ports has no nodePort for {unreachable}, so there is no listener for it"
+            );
+            self.problems.push(Problem::new(Reason::SettingNotApplied, message));
         }
     }
 

@@ -136,17 +136,23 @@ impl Reader<'_> {
                 None if lower.starts_with(PREFIX) => "it has no effect".to_owned(),
                 None => continue,
             };
-            // Going ahead without one of these would expose what the user meant to keep private.
-            let guards_access = matches!(
-                meant,
-                Some(Annotation::Internal | Annotation::Scheme | Annotation::SourceRanges)
-            );
-            let reason =
-                if guards_access { self.reason_at_creation() } else { Reason::SettingNotApplied };
+            let reason = self.reason_for_missing(meant);
             self.problems.push(Problem::new(
                 reason,
                 format!("{key} is {}: unknown annotation; {hint}", quoted(value)),
             ));
+        }
+    }
+
+    /// Going ahead without some annotations would expose what the user meant to keep private.
+    fn reason_for_missing(&self, meant: Option<Annotation>) -> Reason {
+        match meant.filter(|meant| !self.is_set(*meant)) {
+            Some(Annotation::Internal | Annotation::Scheme) => self.reason_at_creation(),
+            Some(Annotation::SourceRanges) if self.service.spec.source_ranges.is_empty() => {
+                Reason::InvalidConfiguration
+            }
+            Some(Annotation::SecurityGroups) => Reason::InvalidConfiguration,
+            _ => Reason::SettingNotApplied,
         }
     }
 

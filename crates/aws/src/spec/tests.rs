@@ -1,1 +1,113 @@
+use proptest::prelude::*;
+use serde_json::json;
 
+use super::annotation::PREFIX;
+use super::*;
+use crate::cluster::tests::cluster;
+use crate::model::Protocol;
+
+const CERTIFICATE: (&str, &str) = ("ssl-cert", "arn:aws:acm:us-east-1:123456789012:certificate/c");
+
+fn service(annotations: &[(&str, &str)]) -> Service {
+    let annotations: BTreeMap<_, _> =
+        annotations.iter().map(|(name, value)| (format!("{PREFIX}{name}"), value)).collect();
+    let ports = json!([{"name": "http", "port": 80, "nodePort": 30080}, {"name": "https", "port": 443, "nodePort": 30443}]);
+    let metadata = json!({"namespace": "a", "name": "b", "uid": "1", "annotations": annotations});
+    serde_json::from_value(
+        json!({"metadata": metadata, "spec": {"type": "LoadBalancer", "ports": ports}}),
+    )
+    .unwrap()
+}
+
+fn new(annotations: &[(&str, &str)]) -> Parsed {
+    parse(&service(annotations), &cluster(), None)
+}
+
+fn reasons(parsed: &Parsed) -> Vec<Reason> {
+    parsed.problems.iter().map(|problem| problem.reason).collect()
+}
+
+#[test]
+fn a_value_as_people_type_it_means_the_same_and_warns_about_rollback() {
+    for (name, clean, typed) in [
+        ("type", "nlb", "NLB\n"),
+        ("ssl-ports", "80,443", "80, 443,"),
+        ("backend-protocol", "http", " HTTP "),
+        ("cross-zone-load-balancing-enabled", "true", "'yes'"),
+        ("connection-idle-timeout", "90", "90s"),
+        ("additional-resource-tags", "a=1,b=2", "a = 1\nb = \"2\"\n"),
+    ] {
+        let (clean, typed) =
+            (new(&[CERTIFICATE, (name, clean)]), new(&[CERTIFICATE, (name, typed)]));
+        assert!(clean.spec.is_some() && clean.problems.is_empty(), "{clean:?}");
+        assert_eq!(typed.spec, clean.spec, "{name}");
+        assert_eq!(reasons(&typed), [Reason::DiffersFromGoController], "{name}");
+    }
+}
+
+#[test]
+fn a_misread_value_keeps_its_old_meaning_until_it_is_edited() {
+    let inherited = service(&[CERTIFICATE, ("ssl-ports", "80, 443")]);
+    let record = Record::taking_over(&inherited);
+    let protocol_of_443 = |service: &Service| {
+        let parsed = parse(service, &cluster(), Some((Kind::Classic, &record)));
+        (reasons(&parsed), parsed.spec.unwrap().listeners[&443].protocol)
+    };
+    assert_eq!(protocol_of_443(&inherited), (vec![Reason::SettingNotApplied], Protocol::Tcp));
+    assert_eq!(
+        protocol_of_443(&service(&[CERTIFICATE, ("ssl-ports", "80,443")])),
+        (vec![], Protocol::Ssl)
+    );
+}
+
+#[test]
+fn a_bad_value_is_named_with_what_is_allowed() {
+    let parsed = new(&[("healthcheck-interval", "1\u{1b}[0m")]);
+    let expected = format!(
+        r#"{PREFIX}healthcheck-interval is "1\u{{1b}}[0m": expected a number of seconds from 5 to 300"#
+    );
+    assert_eq!((parsed.spec, &parsed.problems[0].message), (None, &expected));
+}
+
+#[test]
+fn an_oversized_value_is_refused_without_being_repeated() {
+    let parsed = new(&[("subnets", &"x,".repeat(100_000))]);
+    let message = &parsed.problems[0].message;
+    assert!(
+        parsed.spec.is_none() && message.ends_with("the limit is 32 KiB") && message.len() < 300,
+        "{message}"
+    );
+}
+
+#[test]
+fn a_near_miss_that_would_expose_the_service_stops_creation() {
+    for name in ["intenral", "Internal", "source-ranges", "schema"] {
+        let parsed = new(&[(name, "true")]);
+        assert!(
+            parsed.spec.is_none() && parsed.problems[0].message.contains("did you mean"),
+            "{parsed:?}"
+        );
+    }
+    assert_eq!(reasons(&new(&[("ssl-port", "443")])), [Reason::SettingNotApplied]);
+}
+
+proptest! {
+    #[test]
+    fn any_annotation_gives_a_spec_or_a_message_that_names_it(
+        annotation in prop::sample::select(Annotation::ALL),
+        value in "(true|sg-|arn:|[0-9]{1,6}|[ ,='\"/*\n]|\\PC){0,8}",
+        kind in prop::sample::select(vec!["", "nlb"]),
+    ) {
+        let mut service = service(&[CERTIFICATE, ("type", kind)]);
+        service.spec.annotations.insert(annotation.key().to_owned(), value);
+        let parsed = parse(&service, &cluster(), None);
+        let names_it = |problem: &Problem| problem.message.contains(annotation.key()) || problem.message.contains("access logs need");
+        prop_assert!(parsed.spec.is_some() || parsed.problems.iter().any(names_it), "{parsed:?}");
+    }
+
+    #[test]
+    fn only_exactly_false_makes_an_annotated_service_public(value in "(false|[ \n\"]|\\PC){1,3}") {
+        let scheme = new(&[("internal", &value)]).spec.map(|spec| spec.scheme);
+        prop_assert_eq!(scheme == Some(Scheme::InternetFacing), value == "false");
+    }
+}

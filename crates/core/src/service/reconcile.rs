@@ -107,15 +107,16 @@ impl<P: LoadBalancers> Controller<P> {
         match report.outcome {
             Outcome::Interrupted => {}
             Outcome::Done => {
+                for problem in &report.problems {
+                    self.events.warning(service, problem);
+                }
                 let address = if has_address { Address::None } else { Address::Unchanged };
                 self.write(service, |change| {
                     change.finalizer(false).address(&address).problems(&[]).record(None)
                 })
                 .await?;
                 self.cache.lock().disengage(service);
-                for problem in &report.problems {
-                    self.events.warning(service, problem);
-                }
+
                 self.events.normal(service, "DeletedLoadBalancer", "Deleted load balancer");
             }
             _ if turn.is_obsolete() => {}

@@ -173,7 +173,7 @@ async fn others_are_served_in_their_normal_time_while_a_deletion_waits_ten_minut
         let world = World::running();
         world.aws.configure(|it| {
             it.latency = evenkeel_sim::Latency::fixed(Duration::from_millis(300));
-            it.lag = evenkeel_sim::Lag::NONE;
+            it.lag = Lag::NONE;
         });
         world.aws.set_linger(TEN_MINUTES);
         let slow = world.create(Classic.web()).await;
@@ -306,9 +306,7 @@ async fn other_finalizers_and_conditions_are_left_alone() {
 async fn a_service_deleted_while_a_new_leader_cannot_yet_read_its_resources_leaks_nothing() {
     for (kind, config) in VARIANTS {
         let world = World::configured(config);
-        world
-            .aws
-            .configure(|it| it.lag = evenkeel_sim::Lag::fixed_for_reads(Duration::from_mins(1)));
+        world.aws.configure(|it| it.lag = Lag::fixed_for_reads(Duration::from_mins(1)));
         let web = world.apply(kind.web());
         world.until_served(&web).await;
         world.crash();
@@ -337,4 +335,26 @@ async fn a_protected_nlb_keeps_serving_and_says_why_it_is_not_deleted() {
     protect(false);
     world.until_released(&web).await;
     world.assert_nothing_left();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_delete_that_cannot_yet_find_what_reads_show_is_tried_again() {
+    for (kind, action) in [
+        (Classic, "CreateSecurityGroup"),
+        (Classic, "CreateLoadBalancer"),
+        (Network, "CreateLoadBalancer"),
+        (Network, "CreateTargetGroup"),
+    ] {
+        let world = World::running();
+        let lag = Lag::fixed(Duration::from_secs(20));
+        world.aws.configure(|it| it.lag = Lag { stale_reads: 0.0, ..lag });
+        let hold = world.aws.hold_reply(Match::action(action));
+        let web = world.apply(kind.web());
+        world.until_held(&hold).await;
+        world.crash();
+        world.delete(&web);
+        world.start();
+        world.until_released(&web).await;
+        world.assert_nothing_left();
+    }
 }

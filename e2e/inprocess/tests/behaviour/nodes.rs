@@ -170,7 +170,7 @@ async fn an_instance_becomes_a_target_once_it_runs_and_ec2_lists_it() {
     for kind in KINDS {
         let world = World::running();
         let web = world.create(kind.web()).await;
-        world.aws.configure(|it| it.lag = evenkeel_sim::Lag::fixed(Duration::from_secs(20)));
+        world.aws.configure(|it| it.lag = Lag::fixed(Duration::from_secs(20)));
         let pending = world.add_node_on(world.ordinary_instance().state(InstanceState::Pending));
         world.add_node_on(world.ordinary_instance().lagged());
         sleep(PROMPTLY).await;

@@ -297,9 +297,7 @@ async fn everything_converges_through_random_throttling_errors_and_lost_replies(
 async fn creating_editing_and_deleting_all_work_while_reads_lag_by_a_minute() {
     for (kind, config) in VARIANTS {
         let world = World::configured(config);
-        world
-            .aws
-            .configure(|it| it.lag = evenkeel_sim::Lag::fixed_for_reads(Duration::from_mins(1)));
+        world.aws.configure(|it| it.lag = Lag::fixed_for_reads(Duration::from_mins(1)));
         let web = world.apply(kind.web().ranges(&[OFFICE]));
         world.until_served(&web).await;
         world.update(&web, |it| it.ports(&[(80, 30081), (443, 30443)])).await;

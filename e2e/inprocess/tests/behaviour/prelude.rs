@@ -6,7 +6,7 @@ pub use std::time::Duration;
 pub use evenkeel_inprocess::Kind::{Classic, Network};
 pub use evenkeel_inprocess::*;
 pub use evenkeel_sim::snapshot::InstanceState;
-pub use evenkeel_sim::{Api, Match, Outcome, Quotas, StatusCode};
+pub use evenkeel_sim::{Api, Lag, Match, Outcome, Quotas, StatusCode};
 pub use serde_json::json;
 pub use tokio::time::sleep;
 

@@ -80,8 +80,3 @@ pub async fn play(cluster: &Cluster, program: Program, kind: Kind) -> Result<End
     let left_behind = aws.inventory().added_since(&before);
     Ok(Ending { held, meanwhile, afterwards, left_behind, service_is_gone })
 }
-
-/// Whether the call brings something into being or into use.
-pub fn builds(call: &Call) -> bool {
-    ["Create", "Authorize", "Register"].iter().any(|verb| call.action.starts_with(verb))
-}

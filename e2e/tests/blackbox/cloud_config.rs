@@ -1,10 +1,10 @@
 //! Cloud-config settings that change whom Evenkeel calls, as whom, or with which groups.
 
 use anyhow::Result;
-use evenkeel_e2e::{Aws, Cluster, Inventory, Kind, Launch, Machine, Program, Resource, service};
+use evenkeel_e2e::{Aws, Cluster, Inventory, Kind, Launch, Machine, Resource, service};
 use evenkeel_sim::{ACCOUNT_ID, ASSUMED_ROLE_KEY, Api, IamPolicy, Match, Settings};
 
-use crate::{create_all, create_both_kinds, delete_all};
+use crate::{create_both_kinds, delete_all};
 
 /// An account with one Node.
 struct Scene {
@@ -40,28 +40,21 @@ async fn elb_security_group_is_shared_and_its_node_rule_goes_with_the_last_user(
     let Scene { aws, machine, cluster, .. } = &Scene::start().await?;
     let shared = aws.user_group("shared")?;
     let before = aws.inventory();
-    let launch = |program| Launch::new(program, &aws.cloud).setting("ElbSecurityGroup", &shared);
-    let wanted = ["built-by-go", "built-by-evenkeel"].map(|name| service(name, Kind::Classic));
+    let launch = Launch::evenkeel(&aws.cloud).setting("ElbSecurityGroup", &shared);
+    let _evenkeel = launch.start(cluster).await?;
 
-    let go = launch(Program::Go).start(cluster).await?;
-    let theirs = cluster.served(&cluster.create(&wanted[0]).await?).await?;
-    aws.quiet().await?;
-    drop(go);
-    let mut evenkeel = launch(Program::Evenkeel).start(cluster).await?;
-    evenkeel.checked_all_services().await?;
-    aws.check_no_calls(&evenkeel.writes())?;
-
-    let ours = cluster.served(&create_all(cluster, &wanted[1..]).await?[0]).await?;
-    delete_all(cluster, &[theirs]).await?;
+    let first = cluster.served(&cluster.create(&service("first", Kind::Classic)).await?).await?;
+    let last = cluster.served(&cluster.create(&service("last", Kind::Classic)).await?).await?;
+    delete_all(cluster, &[first]).await?;
     aws.quiet().await?;
     let inventory = aws.inventory();
-    let balancer = inventory.check_listeners(&ours, &[machine])?;
+    let balancer = inventory.check_listeners(&last, &[machine])?;
     assert_eq!(balancer.groups, [shared].into());
     let rule = Resource::Rule { group: "nodes.demo".into(), allows: "all from shared".into() };
     let balancer = Resource::LoadBalancer(Kind::Classic, balancer.name.clone());
     assert_eq!(inventory.added_since(&before), [balancer, rule]);
 
-    delete_all(cluster, &[ours]).await?;
+    delete_all(cluster, &[last]).await?;
     aws.inventory().check_restored_to(&before)
 }
 

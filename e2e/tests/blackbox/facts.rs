@@ -78,8 +78,7 @@ fn document(account: &Snapshot) -> Value {
 
 fn flatten(path: &str, value: &Value, lines: &mut Vec<String>) {
     match value {
-        Value::Null => {}
-        Value::Object(fields) if !fields.is_empty() => {
+        Value::Object(fields) => {
             for (key, field) in fields {
                 flatten(format!("{path}/{key}").trim_start_matches('/'), field, lines);
             }

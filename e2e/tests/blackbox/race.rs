@@ -1,14 +1,16 @@
 //! A Service is deleted while a node sync waits for AWS.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use evenkeel_e2e::race::{builds, play};
+use evenkeel_e2e::race::play;
 use evenkeel_e2e::{
-    Aws, Cluster, Kind, Launch, Machine, Program, Resource, ServiceExt, eventually, service, within,
+    Aws, Cluster, Inventory, Kind, Launch, Machine, Program, Resource, ServiceExt, patiently,
+    service,
 };
-use evenkeel_sim::{Call, Match};
+use evenkeel_sim::{Call, Hold, Match};
+use k8s_openapi::api::core::v1::Service;
+use tokio::time::timeout;
 
 #[tokio::test]
 async fn the_go_controller_leaks() -> Result<()> {
@@ -81,7 +83,7 @@ enum Moment {
 /// Long enough for a deletion that does not wait for the sync to overtake it.
 const HEAD_START: Duration = Duration::from_millis(500);
 
-/// Holds the sync's first call, then its second, and so on until a sync ends without being held.
+/// Learns a sync's calls from an undisturbed one, then plays the race twice on each of them.
 async fn hold_every_call(kind: Kind, [register, deregister]: [&str; 2]) -> Result<()> {
     let cluster = Cluster::for_test().await?;
     let aws = Aws::instant(&cluster).await?;
@@ -95,17 +97,19 @@ async fn hold_every_call(kind: Kind, [register, deregister]: [&str; 2]) -> Resul
         (Change::JoinsInAnotherGroup, vec![register, "AuthorizeSecurityGroupIngress"]),
         (Change::LeavesAnotherGroup, vec![deregister, "RevokeSecurityGroupIngress"]),
     ] {
-        let mut held = BTreeSet::new();
-        for nth in 1.. {
-            let mut round = async |moment| {
-                let call = table.round(change, nth, moment).await;
-                call.with_context(|| format!("a Node {change:?}, call {nth} held {moment:?}"))
-            };
-            let Some(call) = round(Moment::BeforeItApplies).await? else { break };
-            round(Moment::AfterItApplied).await?;
-            held.insert(call.action);
+        let calls = table.round(change, None).await?;
+        let made = |action: &&str| calls.iter().any(|call| call.action == *action);
+        assert!(expected.iter().all(made), "a Node {change:?} with only {calls:#?}");
+
+        // Calls may be concurrent, so each is known by its action rather than by its position.
+        for (index, call) in calls.iter().enumerate() {
+            let same = Match::action(&call.action).api(call.api);
+            let nth = calls[..=index].iter().filter(|call| same.matches(call)).count();
+            for moment in [Moment::BeforeItApplies, Moment::AfterItApplied] {
+                let round = table.round(change, Some((same.clone().nth(nth), moment))).await;
+                round.with_context(|| format!("a Node {change:?}, held {moment:?}: {call}"))?;
+            }
         }
-        assert!(expected.iter().all(|&it| held.contains(it)), "{change:?} held only {held:?}");
     }
     Ok(())
 }
@@ -119,73 +123,77 @@ struct Table<'a> {
 }
 
 impl Table<'_> {
-    /// Plays the race on a new Service, and returns the call that was held, if there was one.
-    async fn round(&mut self, change: Change, nth: usize, moment: Moment) -> Result<Option<Call>> {
+    /// Makes the change under a new Service and deletes it, while a call is held if one is given.
+    /// Returns the calls that the sync had made by then.
+    async fn round(&mut self, change: Change, hold: Option<(Match, Moment)>) -> Result<Vec<Call>> {
         self.rounds += 1;
         let Self { cluster, aws, resident, .. } = &*self;
         let name = format!("round-{}", self.rounds);
-        let visitor = match change {
-            Change::Joins => aws.machine()?,
-            _ => aws.machine_in(&aws.node_group(&name)?)?,
-        };
-        let before = aws.inventory();
-        let leaves = change == Change::LeavesAnotherGroup;
-        let (one, both) = (vec![resident], vec![resident, &visitor]);
-        let (old_targets, new_targets) = if leaves { (both, one) } else { (one, both) };
-        if leaves {
-            cluster.join(&visitor).await?;
-        }
+        let mut before = aws.inventory();
         let service = cluster.create(&service(&name, self.kind).with_port(443)).await?;
-        let service = aws.serving(cluster, &service, &old_targets).await?;
-        cluster.event(&service, "EnsuredLoadBalancer").await?;
+        let service = aws.serving(cluster, &service, &[resident]).await?;
 
-        let gate = match moment {
-            Moment::BeforeItApplies => aws.sim.hold_before(Match::any().nth(nth)),
-            Moment::AfterItApplied => aws.sim.hold_reply(Match::any().nth(nth)),
-        };
-        if leaves {
-            cluster.leave(&visitor).await?;
+        // Made only now, so that the sync cannot know the group from an earlier listing.
+        let visitor = if change == Change::Joins {
+            aws.machine()?
         } else {
+            let group = aws.node_group(&name)?;
+            before.groups.extend(aws.inventory().groups.remove_entry(&group));
+            aws.machine_in(&group)?
+        };
+        let leaves = change == Change::LeavesAnotherGroup;
+        if leaves {
             cluster.join(&visitor).await?;
+            aws.serving(cluster, &service, &[resident, &visitor]).await?;
+            cluster.event(&service, "UpdatedLoadBalancer").await?;
         }
-        eventually(async || {
-            if gate.is_reached() {
-                Ok(())
-            } else {
-                aws.inventory().check_serves(&service, &new_targets)
-            }
-        })
-        .await?;
-        if !gate.is_reached() {
+
+        let changed = aws.sim.call_count();
+        let gate = hold.map(|(call, moment)| match moment {
+            Moment::BeforeItApplies => aws.sim.hold_before(call),
+            Moment::AfterItApplied => aws.sim.hold_reply(call),
+        });
+        if leaves { cluster.leave(&visitor).await } else { cluster.join(&visitor).await }?;
+        if let Some(gate) = &gate {
+            patiently("the sync makes that call", gate.reached()).await?;
+        } else {
+            let targets = if leaves { vec![resident] } else { vec![resident, &visitor] };
+            aws.serving(cluster, &service, &targets).await?;
             aws.quiet().await?;
         }
-        let held = if gate.is_reached() { Some(gate.reached().await) } else { None };
+        let sync = aws.sim.calls_matching(&Match::any().since(changed));
 
-        let deleted = aws.sim.call_count();
-        cluster.delete(&service).await?;
-        let _overtook = within(HEAD_START, async || {
-            ensure!(cluster.current(&service).await?.is_none());
-            Ok(())
-        })
-        .await;
-        gate.release();
-        cluster.gone(&service).await?;
-        aws.inventory().check_restored_to(&before).context("as the finalizer came off")?;
-        aws.quiet().await?;
-        aws.inventory().check_restored_to(&before)?;
-
-        let since = held.as_ref().map_or(deleted, |call| call.seq);
-        check_deletion_won(&aws.sim.calls_matching(&Match::writes().since(since)))?;
+        self.delete_during(gate, &service, &before).await?;
+        check_deletion_won(&aws.sim.calls_matching(&Match::writes().since(changed)))?;
         if !leaves {
             cluster.leave(&visitor).await?;
         }
-        Ok(held)
+        Ok(sync)
+    }
+
+    async fn delete_during(
+        &self,
+        gate: Option<Hold>,
+        service: &Service,
+        before: &Inventory,
+    ) -> Result<()> {
+        let Self { cluster, aws, .. } = self;
+        cluster.delete(service).await?;
+        let _overtook = timeout(HEAD_START, cluster.gone(service)).await;
+        drop(gate);
+        cluster.gone(service).await?;
+        aws.inventory().check_restored_to(before).context("as the finalizer came off")?;
+        aws.quiet().await?;
+        aws.inventory().check_restored_to(before)
     }
 }
 
 /// Checks that no write built anything after the first that took something down was sent.
 fn check_deletion_won(writes: &[Call]) -> Result<()> {
-    let first = writes.iter().find(|call| !builds(call)).context("nothing was deleted")?;
+    let does = |call: &Call, verbs: [&str; 3]| verbs.iter().any(|it| call.action.starts_with(it));
+    let builds = |call: &Call| does(call, ["Create", "Authorize", "Register"]);
+    let removes = |call: &Call| does(call, ["Delete", "Revoke", "Deregister"]);
+    let first = writes.iter().find(|call| removes(call)).context("nothing was deleted")?;
     let is_late = |call: &&Call| builds(call) && call.decided_at.is_none_or(|at| at > first.at);
     let late: Vec<_> = writes.iter().filter(is_late).map(Call::to_string).collect();
     ensure!(late.is_empty(), "after {first}\ncame {late:#?}");

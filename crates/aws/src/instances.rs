@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use crate::api::{Aws, Clients};
 use crate::cluster::Cluster;
 use crate::gateway::Result;
-use crate::model::{GroupId, Instance, InstanceId, InstanceState, Kind, Zone};
+use crate::model::{GroupId, Instance, InstanceId, InstanceState, Kind, SETTLE_TIME, Zone};
 use crate::shared::SingleFlight;
 
 /// An instance that cannot be a target is tried again this soon, since EC2 often lags behind a
@@ -34,6 +34,14 @@ pub struct Entry {
     /// ELB's refusals to register it, and what ELB said.
     pub refusals: BTreeMap<Kind, (Recheck, String)>,
     looked_up: Instant,
+    first_looked_up: Instant,
+}
+
+impl Entry {
+    /// So recent that its security groups may be missing from our listing.
+    pub fn is_new(&self) -> bool {
+        self.first_looked_up.elapsed() < SETTLE_TIME
+    }
 }
 
 pub struct Facts {
@@ -138,9 +146,13 @@ impl Instances {
             let waiting = !facts.as_ref().is_some_and(Facts::can_be_target);
             let recheck =
                 waiting.then(|| Recheck::after(previous.as_ref().and_then(|entry| entry.recheck)));
+            let first_looked_up =
+                previous.as_ref().map_or_else(Instant::now, |entry| entry.first_looked_up);
             let refusals = previous.map(|entry| entry.refusals).unwrap_or_default();
-            entries
-                .insert(id.clone(), Entry { facts, recheck, refusals, looked_up: Instant::now() });
+            entries.insert(
+                id.clone(),
+                Entry { facts, recheck, refusals, looked_up: Instant::now(), first_looked_up },
+            );
         }
     }
 }

@@ -14,6 +14,9 @@ use crate::model::{Availability, Resources, SETTLE_TIME, TargetGroupName};
 use crate::plan::Step;
 use crate::record::Record;
 
+/// How long a rejected step rests if something other than an edit could cure it.
+const REJECTION_PAUSE: Duration = Duration::from_mins(30);
+
 pub struct Memory {
     pub resources: Resources,
     /// `resources` must be read again.
@@ -43,8 +46,7 @@ pub struct Memory {
 pub struct Rejection {
     pub step: Step,
     pub error: Error,
-    /// For a step that something else could cure, but whose every attempt disturbs traffic.
-    pub until: Option<Instant>,
+    until: Option<Instant>,
 }
 
 impl Memory {
@@ -87,6 +89,11 @@ impl Memory {
         self.fresh_since = Instant::now()
             .checked_sub(max_age)
             .map_or(self.fresh_since, |since| since.max(self.fresh_since));
+    }
+
+    pub fn reject(&mut self, step: Step, error: Error, curable_in_aws: bool) {
+        let until = curable_in_aws.then(|| Instant::now() + REJECTION_PAUSE);
+        self.rejections.push(Rejection { step, error, until });
     }
 
     pub fn doubt(&mut self) {

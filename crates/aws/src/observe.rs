@@ -207,7 +207,10 @@ impl Observer {
         group: TargetGroup,
     ) -> Result<Found> {
         let tags = self.if_allowed(aws.resource_tags(std::slice::from_ref(&group.arn))).await?;
-        if tags.iter().flat_map(BTreeMap::values).any(|tags| cluster.is_anothers(tags)) {
+        // A cluster rebuilt in a new VPC under the same id meets what the old one leaked.
+        let elsewhere = group.vpc.as_ref().is_some_and(|vpc| *vpc != cluster.vpc);
+        if elsewhere || tags.iter().flat_map(BTreeMap::values).any(|tags| cluster.is_anothers(tags))
+        {
             return Ok(Err(Availability::Taken));
         }
         with_targets(aws, group).await.map(Ok)

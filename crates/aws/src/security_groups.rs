@@ -254,7 +254,7 @@ impl SecurityGroups {
             let middle = batch.keys().nth(batch.len() / 2).filter(|_| batch.len() > 1).cloned();
             match (result, middle) {
                 (Ok(()), _) => {
-                    tracing::info!(%group, rules = listed(batch.keys()), "{direction:?} ingress")
+                    tracing::info!(%group, rules = listed(batch.keys()), "{direction:?} ingress");
                 }
                 (Err(error), _) if error.cause != redundant => return Err(error),
                 (Err(_), Some(middle)) => {

@@ -60,6 +60,11 @@ impl<T> Shared<T> {
             Ok(())
         };
         self.flight.run(|| self.latest.lock().0 < Some(since), refresh).await?;
-        Ok(self.latest.lock().1.clone())
+        Ok(self.latest())
+    }
+
+    /// Empty until a read has succeeded.
+    pub fn latest(&self) -> Arc<T> {
+        self.latest.lock().1.clone()
     }
 }

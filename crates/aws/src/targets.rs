@@ -58,7 +58,7 @@ impl Targets {
         cluster: &Cluster,
     ) -> Self {
         let mut targets = Self::default();
-        let mut group_lists = BTreeSet::new();
+        let mut group_lists = BTreeMap::<_, bool>::new();
         for Candidate { id, member } in candidates {
             let entry = instances.get(id);
             let facts = entry.and_then(|entry| entry.facts.as_ref());
@@ -80,7 +80,8 @@ impl Targets {
                 Some(facts) if obstacle.is_none() && member.standing == Standing::Target => {
                     targets.wanted.insert(id.clone());
                     targets.zones.extend(facts.zone.clone());
-                    group_lists.insert(&*facts.security_groups);
+                    *group_lists.entry(&*facts.security_groups).or_default() |=
+                        entry.is_some_and(Entry::is_new);
                 }
                 _ => {
                     targets.tolerated.insert(id.clone());
@@ -89,8 +90,8 @@ impl Targets {
             }
         }
         if !cluster.behaviour.leave_node_groups_alone {
-            for groups in group_lists {
-                targets.pick_node_group(groups, view, cluster);
+            for (groups, is_new) in group_lists {
+                targets.pick_node_group(groups, is_new, view, cluster);
             }
         }
         if targets.wanted.is_empty() {
@@ -115,16 +116,24 @@ impl Targets {
     }
 
     /// An instance's one cluster-tagged group, or its only group.
-    fn pick_node_group(&mut self, groups: &[GroupId], view: &View, cluster: &Cluster) {
-        if groups.iter().any(|id| !view.groups.contains_key(id)) {
-            self.recheck_at(Instant::now() + UNLISTED_GROUP_RECHECK);
-            return self.spared_groups.extend(Some(groups));
-        }
+    fn pick_node_group(
+        &mut self,
+        groups: &[GroupId],
+        is_new: bool,
+        view: &View,
+        cluster: &Cluster,
+    ) {
         let is_tagged =
             |id: &&GroupId| view.groups.get(id).is_some_and(|group| cluster.is_tagged(&group.tags));
         match (groups.iter().filter(is_tagged).collect::<Vec<_>>().as_slice(), groups) {
             (_, []) => {}
-            (&[group], _) | (_, [group]) => drop(self.node_groups.insert(group.clone())),
+            (&[group], _) | (_, [group]) if view.groups.contains_key(group) => {
+                self.node_groups.insert(group.clone());
+            }
+            _ if is_new && groups.iter().any(|id| !view.groups.contains_key(id)) => {
+                self.recheck_at(Instant::now() + UNLISTED_GROUP_RECHECK);
+                self.spared_groups.extend(Some(groups));
+            }
             _ => {
                 self.spared_groups.extend(Some(groups));
                 let message = format!(

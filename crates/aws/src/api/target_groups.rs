@@ -200,6 +200,7 @@ fn target_group(found: &sdk::TargetGroup) -> Option<(TargetGroupName, TargetGrou
         port: number(found.port()).unwrap_or_default(),
         health_check,
         load_balancers: ids(found.load_balancer_arns()),
+        vpc: found.vpc_id().map(Into::into),
         targets: BTreeSet::new(),
         attributes: None,
         tags: None,

@@ -1,18 +1,10 @@
 //! Steps for a Classic Load Balancer's listeners, policies and health check.
 
-use std::time::Duration;
-
-use tokio::time::Instant;
-
 use super::{Done, Executor, Stop};
 use crate::api::Aws;
 use crate::gateway::{Cause, Error, Tolerate};
-use crate::memory::Rejection;
 use crate::model::{Classic, Listener, PolicySlot};
 use crate::plan::{ClassicStep, Step};
-
-/// Each failed replacement of a listener interrupts it for a moment, so it is not tried often.
-const REPLACEMENT_PAUSE: Duration = Duration::from_mins(30);
 
 impl Executor<'_> {
     pub(super) async fn classic(&self, step: &ClassicStep) -> Done {
@@ -37,12 +29,8 @@ impl Executor<'_> {
                 }
                 let result = self.replace_listener(*port, old, new).await;
                 if let Err(Stop::Rejected(error)) = &result {
-                    let until = Some(Instant::now() + REPLACEMENT_PAUSE);
-                    self.memory.lock().rejections.push(Rejection {
-                        step: Step::Classic(step.clone()),
-                        error: error.clone(),
-                        until,
-                    });
+                    // Each attempt interrupts the listener for a moment.
+                    self.memory.lock().reject(Step::Classic(step.clone()), error.clone(), true);
                 }
                 result
             }

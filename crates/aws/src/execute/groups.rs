@@ -60,7 +60,7 @@ impl Executor<'_> {
     async fn close(&self, claim: &Claim, traces: &Traces) -> Done {
         let Closed::Done(left) = self.node_groups.close(self.aws, self.name, claim, traces).await?
         else {
-            return Err(Stop::AwaitingClaims);
+            return Err(Stop::NotYet);
         };
         self.notes
             .lock()

@@ -22,10 +22,10 @@ use crate::api::Aws;
 use crate::cluster::Cluster;
 use crate::gateway::{Cause, Error};
 use crate::instances::Instances;
-use crate::memory::{Memory, Rejection};
+use crate::memory::Memory;
 use crate::model::{LoadBalancerName, Resources};
 use crate::node_groups::NodeGroups;
-use crate::plan::{Plan, Planned, Step};
+use crate::plan::{FrameStep, Plan, Planned, Step, TargetsStep};
 use crate::record::Record;
 use crate::security_groups::SecurityGroups;
 
@@ -36,8 +36,8 @@ pub enum Stop {
     /// Not sent, because AWS has refused the very same before.
     Rejected(Error),
     Record(SaveError),
-    /// Other Services have to say what they need first.
-    AwaitingClaims,
+    /// Too early: other Services have yet to state their claims, or the targets have changed.
+    NotYet,
     /// The plan refers to something that we no longer believe exists.
     Outdated,
 }
@@ -49,6 +49,32 @@ impl From<Error> for Stop {
 }
 
 type Done = Result<(), Stop>;
+
+#[derive(Clone, Copy)]
+enum Ending {
+    Succeeded,
+    /// Failed for want of room, which only a deregistration can make.
+    PoolFull,
+    Failed,
+}
+
+impl Ending {
+    fn of(result: &Done) -> Self {
+        match result {
+            Ok(()) => Self::Succeeded,
+            Err(Stop::Aws(error)) if error.cause == Cause::PoolFull => Self::PoolFull,
+            Err(_) => Self::Failed,
+        }
+    }
+
+    fn blocks(self, dependent: &Step) -> bool {
+        match self {
+            Self::Succeeded => false,
+            Self::PoolFull => !matches!(dependent, Step::Targets(_, TargetsStep::Deregister(_))),
+            Self::Failed => true,
+        }
+    }
+}
 
 #[derive(Default)]
 pub struct Run<'p> {
@@ -82,14 +108,14 @@ impl Executor<'_> {
         let mut run = Run::default();
         let mut pending: Vec<_> =
             plan.steps.iter().enumerate().skip(usize::from(!plan.needs_record())).collect();
-        // Whether each step that has ended succeeded.
-        let mut ended = BTreeMap::<usize, bool>::new();
+        let mut ended = BTreeMap::<usize, Ending>::new();
         let mut running = FuturesUnordered::new();
         let mut configuring = false;
         loop {
             pending.retain(|&(position, Planned { step, needs, after })| {
-                if needs.iter().any(|need| ended.get(need) == Some(&false)) {
-                    ended.insert(position, false);
+                if needs.iter().filter_map(|need| ended.get(need)).any(|ending| ending.blocks(step))
+                {
+                    ended.insert(position, Ending::Failed);
                     run.incomplete.push(step);
                     return false;
                 }
@@ -106,7 +132,7 @@ impl Executor<'_> {
             });
             let Some((position, step, result)) = running.next().await else { break };
             configuring &= step.follows_nodes();
-            ended.insert(position, result.is_ok());
+            ended.insert(position, Ending::of(&result));
             if let Err(stop) = result {
                 run.incomplete.push(step);
                 run.stops.push((step, stop));
@@ -129,11 +155,9 @@ impl Executor<'_> {
             Err(Stop::Aws(error))
                 if error.cause == Cause::Invalid && !step.follows_nodes() && !step.is_removal() =>
             {
-                memory.rejections.push(Rejection {
-                    step: step.clone(),
-                    error: error.clone(),
-                    until: None,
-                });
+                // AWS also calls it malformed when the policy of a bucket for logs is wrong.
+                let curable = matches!(step, Step::Frame(_, FrameStep::SetAttributes { .. }));
+                memory.reject(step.clone(), error.clone(), curable);
                 return Err(Stop::Rejected(error));
             }
             _ => {}

@@ -11,6 +11,10 @@ impl Executor<'_> {
             TargetsStep::Register(targets) => (true, targets),
             TargetsStep::Deregister(targets) => (false, targets),
         };
+        // The refused instance may have been the one that was to replace these.
+        if !register && self.notes.lock().target_refused {
+            return Err(Stop::NotYet);
+        }
         let kind = if *pool == Pool::Classic { Kind::Classic } else { Kind::Network };
         let mut batches = vec![targets.clone()];
         while let Some(mut batch) = batches.pop() {

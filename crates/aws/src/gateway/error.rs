@@ -25,6 +25,8 @@ pub enum Cause {
     BadTarget,
     /// A security group has no room for more rules.
     GroupFull,
+    /// A load balancer has no room for more targets.
+    PoolFull,
     /// The request is malformed, and will be for as long as it is the same.
     Invalid,
     Other,
@@ -84,6 +86,7 @@ fn classify(code: &str, server_fault: bool) -> Cause {
         "AccessDenied" | "AccessDeniedException" | "UnauthorizedOperation" => Cause::Denied,
         "DependencyViolation" | "ResourceInUse" => Cause::InUse,
         "RulesPerSecurityGroupLimitExceeded" => Cause::GroupFull,
+        "TooManyTargets" => Cause::PoolFull,
         "InvalidTarget" | "InvalidInstance" => Cause::BadTarget,
         "ValidationError" | "InvalidParameterValue" | "SSLPolicyNotFound" => Cause::Invalid,
         // Not a resource of ours, so never something that is about to become visible.

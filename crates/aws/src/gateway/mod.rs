@@ -159,15 +159,14 @@ impl Gateway {
                 bucket.take(turn.rank).await;
             }
         };
-        // Tokens first: a write that need not wait goes ahead despite Node news. A read is as
+        // Tokens before news: a write that need not wait goes ahead despite Node news. A read is as
         // useful after such news as before.
-        let granted = !turn.is_obsolete()
-            && tokio::select! {
-                            biased;
-                            () = tokens => true,
-                            () = turn.becomes_obsolete() => false,
+        let granted = tokio::select! {
+            biased;
+            () = turn.becomes_obsolete() => false,
+            () = tokens => true,
             () = turn.news(), if !action.is_read() => false,
-                        };
+        };
         granted && !turn.is_obsolete() && self.fence.is_open()
     }
 

@@ -68,7 +68,13 @@ pub enum Setting {
 
 impl Setting {
     pub fn is_attribute(self) -> bool {
-        self <= Self::IdleTimeout
+        use Setting::{
+            AccessLog, AccessLogInterval, CrossZone, Draining, DrainingTimeout, IdleTimeout,
+        };
+        matches!(
+            self,
+            CrossZone | AccessLog | AccessLogInterval | Draining | DrainingTimeout | IdleTimeout
+        )
     }
 
     pub fn is_target_attribute(self) -> bool {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Arn, Frame, HealthCheck, InstanceId, Protocol, Tags, TargetAttributes};
+use super::{Arn, Frame, HealthCheck, InstanceId, Protocol, Tags, TargetAttributes, VpcId};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Network {
@@ -39,6 +39,7 @@ pub struct TargetGroup {
     pub port: u16,
     pub health_check: HealthCheck,
     pub load_balancers: Vec<Arn>,
+    pub vpc: Option<VpcId>,
     /// Draining targets count as absent.
     pub targets: BTreeSet<Target>,
     /// `None` until read.

@@ -106,7 +106,11 @@ pub(super) fn as_it_stands(
     let (name, live) = (load_balancer_name(situation.service), situation.resources.anchors(kind));
     let is_live =
         |permission: &Permission| permission.anchor().is_some_and(|anchor| live.contains(&anchor));
-    let existing = situation.groups.groups.values().flat_map(|group| &group.rules);
+    // A group that no Node is in any more may hold a rule that was withdrawn long ago.
+    let groups = situation.groups.groups.iter().filter(|(id, group)| {
+        around.targets.node_groups.contains(id) || situation.cluster.is_tagged(&group.tags)
+    });
+    let existing = groups.flat_map(|(_, group)| &group.rules);
     let named = existing
         .filter(|(_, purpose)| purpose.load_balancer().is_some_and(|(_, named)| *named == name));
     let rules = named.chain(around.claimed).filter(|(permission, _)| is_live(permission));

@@ -64,13 +64,9 @@ impl Planner<'_> {
             self.situation.node_rules(NodeRulesStep::Open { claim: interim.clone(), if_full }),
             &[],
         );
-        if interim != wanted {
-            // Withdrawing a source range does not wait for other changes, which may be failing.
-            self.plan.add(
-                self.situation.node_rules(NodeRulesStep::Close(interim, traces.clone())),
-                &[&nodes_open],
-            );
-        }
+        // Withdrawing a source range does not wait for other changes, which may be failing.
+        let narrow = self.situation.node_rules(NodeRulesStep::Close(interim, traces.clone()));
+        self.plan.add(narrow, &[&nodes_open]);
 
         let mut switched = Reached::new();
         let exists = if self.live.is_some() {
@@ -113,7 +109,7 @@ impl Planner<'_> {
         let closed =
             self.plan.add(self.situation.node_rules(NodeRulesStep::Close(wanted, traces)), &needs);
         self.retire_leftovers(&groups.attached, &closed, &mut settled);
-        Ok(Extent::Whole(settled))
+        Ok(Extent::Whole(Box::new(settled)))
     }
 
     fn attributes(&mut self, exists: &Reached) {

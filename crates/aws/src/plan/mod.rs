@@ -65,7 +65,7 @@ pub struct Plan {
 #[derive(Debug, Default)]
 pub enum Extent {
     /// Once every step has succeeded, this is all that the record need say.
-    Whole(Record),
+    Whole(Box<Record>),
     /// The rest can be planned only when these steps have run.
     FirstPart,
     /// Something that the Service names is missing in AWS, and may turn up.
@@ -169,7 +169,7 @@ pub fn remove(situation: Situation<'_>) -> Plan {
     for group in situation.disposable_groups() {
         plan.add(Step::Group(GroupStep::Delete(group)), &[&closed]);
     }
-    plan.finish(Extent::Whole(Record::default()))
+    plan.finish(Extent::Whole(Box::default()))
 }
 
 impl<'a> Situation<'a> {
@@ -188,7 +188,16 @@ impl<'a> Situation<'a> {
     fn own_group(self, kind: Kind) -> Option<&'a GroupId> {
         let (id, group) =
             self.groups.named(&self.cluster.security_group_name(self.service, kind))?;
-        (!self.cluster.is_anothers(&group.tags)).then_some(id)
+        let is_ours = match kind {
+            // The oldest releases tagged it in a second call, which a crash could prevent.
+            Kind::Classic => !self.cluster.is_anothers(&group.tags),
+            // AWS Load Balancer Controller gives its own group the very same name.
+            Kind::Network => {
+                self.cluster.is_tagged(&group.tags)
+                    && !group.tags.contains_key("elbv2.k8s.aws/cluster")
+            }
+        };
+        is_ours.then_some(id)
     }
 
     fn own_groups(self) -> impl Iterator<Item = &'a GroupId> {

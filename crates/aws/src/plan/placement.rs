@@ -41,7 +41,9 @@ impl Planner<'_> {
 
     fn route_from(&mut self, current: &Placement, scheme: Scheme) -> Route {
         let mut route = Route { destination: current.clone(), moves: Vec::new() };
-        let chosen = self.manages(Setting::Subnets).then(|| self.choose(scheme, current));
+        let is_empty_list = self.spec.subnets.as_ref().is_some_and(Vec::is_empty);
+        let chosen = (self.manages(Setting::Subnets) && !is_empty_list)
+            .then(|| self.choose(scheme, current));
         match chosen {
             Some(Ok(wanted)) if !wanted.keys().eq(current.keys()) => {
                 if self.spec.kind == Kind::Network && self.is_dormant(Annotation::Subnets) {

@@ -3,7 +3,7 @@
 use super::converge::Planner;
 use super::{Situation, Step, Tagged, TagsStep};
 use crate::cluster::SERVICE_TAG;
-use crate::model::{GroupId, Taggable, Tags};
+use crate::model::{GroupId, Kind, Taggable, Tags};
 use crate::record::Record;
 use crate::spec::{Annotation, Spec};
 
@@ -34,8 +34,8 @@ impl Planner<'_> {
         let mut tagged: Vec<_> = taggables
             .filter_map(|(resource, _, tags)| Some((Tagged::Elb(resource), tags?)))
             .collect();
-        if dormant {
-            // Go tags a Network Load Balancer only at creation, and nothing else afterwards.
+        // Go keeps a Classic Load Balancer's own tags, and tags the rest only at creation.
+        if dormant && self.spec.kind == Kind::Network {
             if tagged.first().is_some_and(|(_, tags)| !outdated(&self.spec.tags, tags).is_empty()) {
                 self.leave_dormant(Annotation::Tags);
             }
@@ -44,7 +44,6 @@ impl Planner<'_> {
         if let Some((id, group)) =
             own_group.and_then(|id| situation.groups.groups.get_key_value(id))
         {
-            // The oldest releases tagged a group in a second call, which a crash could prevent.
             let mut ownership = situation.cluster.ownership_tags();
             ownership.retain(|key, _| !group.tags.contains_key(key));
             self.change_tags(Tagged::Group(id.clone()), ownership, Vec::new());

@@ -19,9 +19,8 @@ fn stays(target: &Target, targets: &Targets) -> bool {
     targets.keeps(&target.instance) && (target.port_override.is_none() || targets.wanted.is_empty())
 }
 
-/// Neither direction waits for the other to succeed. Departures go first, which frees room when
-/// the pool is full, unless that would leave it empty: then the new targets, and the rules that
-/// admit traffic to them, come first.
+/// Departures go first, which frees room in a full pool, and neither direction needs the other to
+/// succeed. But when every target is replaced, the old ones go only once the new ones can serve.
 pub(super) fn sync(
     plan: &mut Plan,
     pool: &Pool,
@@ -29,7 +28,6 @@ pub(super) fn sync(
     targets: &Targets,
     exists: &Reached,
 ) -> Synced {
-    let nodes_open = plan.nodes_open();
     let departing: Vec<_> =
         current.iter().filter(|target| !stays(target, targets)).cloned().collect();
     let arriving: Vec<_> = targets
@@ -38,23 +36,29 @@ pub(super) fn sync(
         .map(Target::from)
         .filter(|target| !current.contains(target))
         .collect();
-    let mut add =
-        |step: fn(Vec<Target>) -> TargetsStep, targets: &[Target], after: &Reached| -> Reached {
-            let steps = targets
-                .chunks(BATCH)
-                .map(|batch| Step::Targets(pool.clone(), step(batch.to_vec())));
-            steps.flat_map(|step| plan.add_after(step, &[exists], &[after])).collect()
-        };
+    let nodes_open = plan.nodes_open();
+    let mut add = |step: fn(Vec<Target>) -> TargetsStep,
+                   targets: &[Target],
+                   needs: &[&Reached],
+                   after: &[&Reached]| {
+        let steps =
+            targets.chunks(BATCH).map(|batch| Step::Targets(pool.clone(), step(batch.to_vec())));
+        steps.flat_map(|step| plan.add_after(step, needs, after)).collect::<Reached>()
+    };
     if departing.len() < current.len() {
-        let deregistered = add(TargetsStep::Deregister, &departing, &Reached::new());
-        Synced { registered: add(TargetsStep::Register, &arriving, &deregistered), deregistered }
+        let deregistered = add(TargetsStep::Deregister, &departing, &[], &[]);
+        Synced {
+            registered: add(TargetsStep::Register, &arriving, &[], &[&deregistered]),
+            deregistered,
+        }
     } else {
-        let registered = add(TargetsStep::Register, &arriving, &Reached::new());
+        let registered = add(TargetsStep::Register, &arriving, &[exists], &[]);
         Synced {
             deregistered: add(
                 TargetsStep::Deregister,
                 &departing,
-                &[&*registered, &nodes_open].concat(),
+                &[&registered, &nodes_open],
+                &[],
             ),
             registered,
         }

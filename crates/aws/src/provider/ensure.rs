@@ -1,6 +1,5 @@
 //! Serving a Service: observe, parse, plan, execute, and say what came of it.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use evenkeel_core::node::Member;
@@ -36,27 +35,29 @@ impl Pass<'_> {
         let max_age = if self.memory.stale { INSTANCE_MAX_AGE } else { Duration::MAX };
         let instances =
             provider.instances.refresh(&provider.clients, &provider.cluster, &ids, max_age);
-        let subnets = subnets(provider, self.memory.fresh_since);
+        let subnets = read_subnets(provider, self.memory.fresh_since);
         let (observed, (subnets, instances)) = join(self.observe(), join(subnets, instances)).await;
-        let subnets = observed.and(subnets)?;
+        let read = observed.and(subnets).and(instances).and(self.list_new_node_groups(&ids).await);
 
         let live = served_kind(self.service, &self.memory.resources);
-        let spec = if external { self.report_handover(live) } else { self.parse(live) };
-        let spec = spec.filter(|_| self.request.turn.scope == Scope::Everything);
-        let Some(kind) = live.or(spec.as_ref().map(|spec| spec.kind)) else { return Ok(()) };
+        let spec = match read {
+            // Whatever could not be read, what we remember is enough to shed a departed Node.
+            Err(_) => None,
+            Ok(()) if external => self.report_handover(live),
+            Ok(()) => self.parse(live).filter(|_| self.request.turn.scope == Scope::Everything),
+        };
         let spec = match spec {
             Some(spec) => self.observe_details(&spec).await.then_some(spec),
             None => None,
         };
-        self.list_new_node_groups(&ids).await?;
-        let serves = self.apply(spec.as_ref(), kind, &candidates, &subnets).await;
-        // Nodes that could not be looked up have kept their places, and departures have gone ahead.
-        if let Err(error) = instances {
-            self.verdict.failed("look up the Nodes' instances", &error, &mut self.memory);
-        } else if !external {
-            self.report_address(kind, serves);
+        if let Some(kind) = live.or(spec.as_ref().map(|spec| spec.kind)) {
+            let serves =
+                self.apply(spec.as_ref(), kind, &candidates, &provider.subnets.latest()).await;
+            if !external {
+                self.report_address(kind, serves);
+            }
         }
-        Ok(())
+        read
     }
 
     /// Plans and executes. Returns whether everything that traffic depends on is as asked.
@@ -86,8 +87,9 @@ impl Pass<'_> {
                 (targets, plan)
             };
             let run = self.execute(&plan).await;
-            let has_more = matches!(plan.extent, Extent::FirstPart) || run.notes.target_refused;
-            if has_more && run.incomplete.is_empty() && round < MAX_ROUNDS {
+            let has_more = run.incomplete.is_empty()
+                && (matches!(plan.extent, Extent::FirstPart) || run.notes.target_refused);
+            if has_more && round < MAX_ROUNDS {
                 round += 1;
                 continue;
             }
@@ -120,7 +122,7 @@ impl Pass<'_> {
             let (instances, view) = (provider.instances.entries(), provider.groups.view());
             let facts = ids
                 .iter()
-                .filter_map(|id| instances.get(id)?.facts.as_ref())
+                .filter_map(|id| instances.get(id).filter(|entry| entry.is_new())?.facts.as_ref())
                 .filter(|facts| facts.in_our_vpc);
             facts
                 .flat_map(|facts| &facts.security_groups)
@@ -184,7 +186,7 @@ impl Pass<'_> {
         let succeeded = run.incomplete.is_empty() && self.verdict.report.outcome != Outcome::Failed;
         if let (Extent::Whole(settled), true) = (&plan.extent, succeeded) {
             let unseen: Vec<_> = self.memory.unseen_target_groups().cloned().collect();
-            record = settled.clone();
+            record.clone_from(settled);
             if unseen.is_empty() {
                 self.memory.doubt_until = None;
             } else if self.wait_out_doubt() {
@@ -253,12 +255,12 @@ impl Pass<'_> {
     }
 }
 
-async fn subnets(provider: &super::Provider, since: Instant) -> Result<Arc<Subnets>> {
+async fn read_subnets(provider: &super::Provider, since: Instant) -> Result<()> {
     let read = |caller| async move {
         let found = Aws { clients: &provider.clients, caller: &caller }
             .subnets(&provider.cluster.vpc)
             .await?;
         Ok(found.into_iter().map(|subnet| (subnet.id.clone(), subnet)).collect())
     };
-    provider.subnets.get(since, read).await
+    provider.subnets.get(since, read).await.map(drop)
 }

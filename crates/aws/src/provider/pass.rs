@@ -5,7 +5,7 @@ use std::time::Duration;
 use evenkeel_core::provider::{Reason, Report, Request};
 use evenkeel_core::queue::{Outcome, Priority};
 use evenkeel_core::service::Service;
-use futures::future::try_join;
+use futures::future::join;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -84,8 +84,9 @@ impl<'a> Pass<'a> {
         let groups = provider.groups.refresh(aws.clients, self.memory.fresh_since);
         if self.memory.stale {
             let began = Instant::now();
-            let (reading, ()) = try_join(self.read(aws), groups).await?;
-            self.memory.absorb(reading, began);
+            let (reading, groups) = join(self.read(aws), groups).await;
+            self.memory.absorb(reading?, began);
+            groups?;
         } else {
             groups.await?;
         }

@@ -17,7 +17,7 @@ use crate::plan::Step;
 const LAG_POLL: (Duration, Duration) = (Duration::from_millis(200), Duration::from_secs(5));
 /// For something that AWS has not let go of, which usually takes under a minute or two.
 const RELEASE_POLL: (Duration, Duration) = (Duration::from_secs(2), Duration::from_secs(15));
-const CLAIMS_POLL: Duration = Duration::from_millis(500);
+const NOT_YET_POLL: Duration = Duration::from_millis(500);
 
 pub(super) struct Verdict {
     pub report: Report,
@@ -60,7 +60,7 @@ impl Verdict {
             Stop::Aws(error) => self.failed(step, error, memory),
             Stop::Rejected(error) => self.say(format_args!("cannot {step}: {error}")),
             Stop::Record(error) => self.unsaved(error),
-            Stop::AwaitingClaims => self.include(Outcome::RetryAfter(CLAIMS_POLL)),
+            Stop::NotYet => self.include(Outcome::RetryAfter(NOT_YET_POLL)),
             Stop::Outdated => {
                 memory.invalidate(Duration::ZERO);
                 self.include(Outcome::Failed);

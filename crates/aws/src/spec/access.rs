@@ -7,6 +7,7 @@ use evenkeel_core::provider::{Problem, Reason};
 use evenkeel_core::service::Service;
 use ipnet::IpNet;
 
+use super::Spec;
 use super::annotation::Annotation;
 use super::reader::Reader;
 use super::text::{Dialect, Text, boolean, quoted};
@@ -69,6 +70,7 @@ impl Reader<'_> {
                 Annotation::Subnets,
                 format_args!("expected {allowed}"),
             );
+            return self.manage(Setting::Subnets, Some(Vec::new()));
         }
         self.manage(Setting::Subnets, subnets)
     }
@@ -107,6 +109,18 @@ impl Reader<'_> {
             supplied.extend(cluster.behaviour.classic_security_group.clone());
         }
         (supplied, extra)
+    }
+
+    /// Without a group on the load balancer, ranges are enforced on the Nodes, by client address.
+    pub fn check_client_addresses(&mut self, spec: &Spec, cluster: &Cluster) {
+        let restricts = !spec.sources.contains(&IpNet::default());
+        if restricts
+            && !spec.target_attributes.preserve_client_ip
+            && !cluster.behaviour.manage_network_security_groups
+        {
+            let why = "Nodes then see the load balancer's address instead of the client's, so the source ranges cannot work";
+            self.not_applied(Annotation::TargetGroupAttributes, why);
+        }
     }
 
     /// `enforced` is whether the ranges end up in any rule of ours.

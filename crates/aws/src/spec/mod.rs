@@ -112,8 +112,9 @@ pub fn parse(service: &Service, cluster: &Cluster, live: Option<(Kind, &Record)>
         target_attributes: reader.target_attributes(&listeners),
         listeners,
         tags: reader.tags(cluster),
-        settings: reader.settings,
+        settings: std::mem::take(&mut reader.settings),
     };
+    reader.check_client_addresses(&spec, cluster);
     let valid =
         reader.problems.iter().all(|problem| problem.reason != Reason::InvalidConfiguration);
     Parsed { spec: valid.then_some(spec), problems: reader.problems }

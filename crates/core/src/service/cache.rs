@@ -5,12 +5,18 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
 use smol_str::SmolStr;
+use tokio::time::Instant;
 
 use super::{Demand, Key, Service, TrafficPolicy};
 use crate::node::{Member, Node, Selector, Standing};
 use crate::queue::Trigger;
+
+/// If another controller keeps rewriting our marks, further repairs are left to the drift check,
+/// or the two would fight as fast as the API server allows.
+const REPAIR_GAP: Duration = Duration::from_mins(1);
 
 #[derive(Default)]
 pub(super) struct Cache {
@@ -25,6 +31,8 @@ struct Entry {
     selector: Selector,
     /// Resources may exist. Unlike the finalizer, only a finished clean-up clears this.
     engaged: bool,
+    /// When we last put back a mark that someone else changed.
+    repaired: Option<Instant>,
 }
 
 pub(super) enum Job {
@@ -84,7 +92,11 @@ impl Cache {
         // Some controllers with a class of their own use the same finalizer name.
         let marked = service.marks.finalizer && service.spec.demand != Demand::Elsewhere;
         let engaged = marked || previous.as_ref().is_some_and(|entry| entry.engaged);
-        let entry = Entry { service: Arc::new(service), selector, engaged };
+        let repaired = previous
+            .as_ref()
+            .and_then(|entry| entry.repaired)
+            .filter(|at| at.elapsed() < REPAIR_GAP);
+        let mut entry = Entry { service: Arc::new(service), selector, engaged, repaired };
         let trigger = match previous.filter(Entry::matters) {
             _ if replaced => Some(Trigger::Edit),
             _ if !entry.matters() => None,
@@ -92,7 +104,9 @@ impl Cache {
                 let (old, new) = (&old.marks, &entry.service.marks);
                 let undone = (old.finalizer && !new.finalizer)
                     || (!old.ingress.is_empty() && old.ingress != new.ingress);
-                (undone && entry.wants_load_balancer()).then_some(Trigger::Tampered)
+                let repair = undone && repaired.is_none() && entry.wants_load_balancer();
+                entry.repaired = repaired.or(repair.then(Instant::now));
+                repair.then_some(Trigger::Tampered)
             }
             _ => Some(Trigger::Edit),
         };

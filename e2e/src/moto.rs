@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use crate::cluster::Cluster;
-use crate::controller::{CLUSTER_ID, Cloud, REGION};
+use crate::controller::{CLUSTER_ID, Cloud, Controller, REGION};
 use crate::inventory::Inventory;
 use crate::objects::Machine;
 use crate::sandbox::{Process, Sandbox};
@@ -33,6 +33,7 @@ impl Moto {
         let sandbox = &cluster.sandbox;
         let mut command = sandbox.command(&tools::moto("moto_server")?);
         command.args(["--host=127.0.0.1", "--port=0"]).env("AWS_EC2_METADATA_DISABLED", "true");
+        command.env("MOTO_ENABLE_RECORDING", "true");
         let mut server = sandbox.spawn("moto", &mut command)?;
         let url = server.logged("Running on ").await?;
         let Furnished { cloud, machines } = script(sandbox, url.trim(), "furnish").await?;
@@ -41,6 +42,18 @@ impl Moto {
 
     pub async fn inventory(&self, cluster: &Cluster) -> Result<Inventory> {
         script(&cluster.sandbox, &self.cloud.url, "inventory").await
+    }
+
+    /// The action of each call that this controller has made.
+    pub async fn actions_by(
+        &self,
+        cluster: &Cluster,
+        controller: &Controller,
+    ) -> Result<Vec<String>> {
+        let calls: Vec<(String, String)> =
+            script(&cluster.sandbox, &self.cloud.url, "calls").await?;
+        let own = calls.into_iter().filter(|(key, _)| key == controller.name());
+        Ok(own.map(|(_, action)| action).collect())
     }
 }
 

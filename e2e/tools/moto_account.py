@@ -1,6 +1,8 @@
-"""Furnish or read a moto account, printing JSON: (furnish | inventory) URL REGION CLUSTER_ID"""
+"""Furnish or read a moto account, printing JSON: TASK URL REGION CLUSTER_ID"""
 
+import base64
 import json
+import re
 import sys
 
 import boto3
@@ -120,4 +122,15 @@ def inventory():
     }
 
 
-json.dump({"furnish": furnish, "inventory": inventory}[task](), sys.stdout)
+def calls():
+    """The access key and action of each call in moto's recording."""
+    found = []
+    with open("moto_recording") as recording:
+        for call in map(json.loads, recording):
+            body = base64.b64decode(call["body"]).decode() if call["body_encoded"] else call["body"]
+            key = re.search("Credential=([^/]+)", call["headers"]["Authorization"])[1]
+            found.append((key, re.search(r"(?:^|&)Action=(\w+)", body)[1]))
+    return found
+
+
+json.dump({"furnish": furnish, "inventory": inventory, "calls": calls}[task](), sys.stdout)

@@ -251,7 +251,7 @@ async fn build(
         if program == Program::Go {
             eventually(async || {
                 let mut reasons =
-                    cluster.events(service).await?.into_iter().flat_map(|it| it.reason);
+                    cluster.events(service).await?.into_iter().filter_map(|it| it.reason);
                 let ended =
                     |it: String| it == "EnsuredLoadBalancer" || it == "SyncLoadBalancerFailed";
                 ensure!(reasons.any(ended), "{} has been synced", service.name_any());

@@ -48,9 +48,10 @@ async fn services_live_and_die_on_moto() -> Result<()> {
     let first = launch.start(&cluster).await?;
     let life = Life::begin(&cluster, &moto.machines, account).await?;
     life.replace_a_node().await?;
-    let before = account().await?;
-    let _second = restart(&cluster, first, &launch).await?;
-    account().await?.check_restored_to(&before)?;
+    let second = restart(&cluster, first, &launch).await?;
+    let actions = moto.actions_by(&cluster, &second).await?;
+    assert!(!actions.is_empty(), "it never looked at AWS");
+    assert!(actions.iter().all(|action| action.starts_with("Describe")), "{actions:?}");
     life.end().await
 }
 

@@ -51,6 +51,7 @@ async fn demo(cluster: &Cluster) -> Result<()> {
     stage.grow_and_strike(cluster).await?;
 
     println!("\n4. The race. A Node joins, one AWS reply is held up, and the Service is deleted.");
+    println!("   As on AWS, a deleted load balancer keeps its security group in use for a while.");
     for kind in Kind::BOTH {
         let go = race::play(cluster, Program::Go, kind).await?;
         let evenkeel = race::play(cluster, Program::Evenkeel, kind).await?;

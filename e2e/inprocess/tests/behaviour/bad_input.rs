@@ -15,7 +15,7 @@ const ON_BOTH: &[Mistake] = &[
     ("healthcheck-healthy-threshold", "11", "10"),
     ("healthcheck-unhealthy-threshold", "-1", "10"),
     ("ssl-cert", "my-certificate", "ARN"),
-    ("additional-resource-tags", "aws:team=web", "aws:"),
+    ("additional-resource-tags", "aws:team=web", "128"),
 ];
 const ON_CLASSIC: &[Mistake] = &[
     ("proxy-protocol", "yes", "*"),

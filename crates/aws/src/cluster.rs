@@ -7,7 +7,7 @@ use evenkeel_core::service::Service;
 use sha1::Sha1;
 use sha2::{Digest, Sha256};
 
-use crate::config::Behaviour;
+use crate::config::{Behaviour, NodeSettings};
 use crate::model::{
     HealthCheck, Kind, LoadBalancerName, Protocol, SubnetId, Tags, TargetGroupName, VpcId,
 };
@@ -21,10 +21,12 @@ pub struct Cluster {
     pub id: ClusterId,
     /// `--cluster-name`, which is not the id and only enters one name.
     pub name: String,
+    pub region: String,
     pub vpc: VpcId,
     /// Used when discovery finds no subnet at all.
     pub own_subnet: Option<SubnetId>,
     pub behaviour: Behaviour,
+    pub nodes: NodeSettings,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -140,6 +142,8 @@ pub mod tests {
             vpc: "vpc-1".into(),
             own_subnet: None,
             behaviour: Behaviour::default(),
+            region: "us-east-1".to_owned(),
+            nodes: NodeSettings::default(),
         }
     }
 

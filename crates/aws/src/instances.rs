@@ -107,7 +107,7 @@ impl Instances {
         let read = |caller| async move {
             let aws = Aws { clients, caller: &caller };
             let ids = outdated();
-            let batches = ids.chunks(Aws::MAX_INSTANCES_PER_CALL).map(|batch| async move {
+            let batches = ids.chunks(Aws::MAX_FILTER_VALUES).map(|batch| async move {
                 let found = aws.instances(batch).await?.into_iter();
                 self.store(
                     batch,

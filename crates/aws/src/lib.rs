@@ -1,4 +1,4 @@
-//! Load balancers on AWS.
+//! The AWS provider. Load balancers go through these stages:
 //!
 //! ```text
 //!  spec ────┐
@@ -9,7 +9,8 @@
 //! ```
 //!
 //! `api` is the only module that knows the SDK's request and reply shapes; everything above it
-//! speaks `model`. `provider` takes one Service through these stages.
+//! speaks `model`. `provider` takes one Service through the stages, and `machines` serves the
+//! Node controllers.
 
 mod api;
 mod cluster;
@@ -17,7 +18,9 @@ mod config;
 mod execute;
 mod gateway;
 mod instances;
+mod machines;
 mod memory;
+mod metrics;
 mod model;
 mod node_groups;
 mod observe;

@@ -4,21 +4,27 @@
 //! recent writes are replayed over each new listing.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 
+use evenkeel_core::metrics::Counted;
+use ipnet::IpNet;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::time::Instant;
 
 use crate::api::{Aws, Clients};
+use crate::cluster::Cluster;
 use crate::gateway::{Cause, Error, Result};
+use crate::metrics;
 use crate::model::{
-    GroupId, Permission, Purpose, Rules, SETTLE_TIME, SecurityGroup, Tags, VpcId, listed,
+    GroupId, Permission, Purpose, Rules, SETTLE_TIME, SecurityGroup, Source, Tags, listed,
 };
 use crate::shared::SingleFlight;
 
 pub struct SecurityGroups {
-    vpc: VpcId,
+    cluster: Arc<Cluster>,
     view: Mutex<View>,
     flight: SingleFlight,
+    rule_counts: Mutex<Vec<Counted>>,
 }
 
 #[derive(Default)]
@@ -146,8 +152,13 @@ pub struct RuleWrite {
 }
 
 impl SecurityGroups {
-    pub fn new(vpc: VpcId) -> Self {
-        Self { vpc, view: Mutex::default(), flight: SingleFlight::default() }
+    pub fn new(cluster: Arc<Cluster>) -> Self {
+        Self {
+            cluster,
+            rule_counts: Mutex::default(),
+            view: Mutex::default(),
+            flight: SingleFlight::default(),
+        }
     }
 
     pub fn view(&self) -> MutexGuard<'_, View> {
@@ -158,8 +169,10 @@ impl SecurityGroups {
     pub async fn refresh(&self, clients: &Clients, since: Instant) -> Result<()> {
         let read = |caller| async move {
             let began = Instant::now();
-            let groups = Aws { clients, caller: &caller }.security_groups(&self.vpc).await?;
+            let groups =
+                Aws { clients, caller: &caller }.security_groups(&self.cluster.vpc).await?;
             self.view().replace(groups, began);
+            self.count_rules();
             Ok(())
         };
         self.flight.run(|| self.view().listed_at < Some(since), read).await
@@ -172,7 +185,7 @@ impl SecurityGroups {
         description: &str,
         tags: &Tags,
     ) -> Result<()> {
-        match aws.create_security_group(&self.vpc, name, description, tags).await {
+        match aws.create_security_group(&self.cluster.vpc, name, description, tags).await {
             Ok(id) => {
                 let group = SecurityGroup {
                     name: name.to_owned(),
@@ -200,13 +213,14 @@ impl SecurityGroups {
     }
 
     pub async fn tag(&self, aws: Aws<'_>, group: &GroupId, tags: &Tags) -> Result<()> {
-        aws.tag_security_group(group, tags).await?;
+        aws.create_tags(group.as_ref(), tags).await?;
         self.view().note(group, Change::Tagged(tags.clone()));
         Ok(())
     }
 
     pub async fn untag(&self, aws: Aws<'_>, group: &GroupId, keys: &[String]) -> Result<()> {
-        aws.untag_security_group(group, keys).await?;
+        aws.delete_tags(group.as_ref(), keys.iter().map(|key| (key, None)).collect::<Vec<_>>())
+            .await?;
         self.view().note(group, Change::Untagged(keys.to_vec()));
         Ok(())
     }
@@ -224,6 +238,7 @@ impl SecurityGroups {
 
     pub async fn write(&self, aws: Aws<'_>, write: RuleWrite) -> Result<()> {
         let result = self.send_all(aws, &write).await;
+        self.count_rules();
         if result.as_ref().is_err_and(|error| error.cause != Cause::Unanswered) {
             let refused = write
                 .rules
@@ -277,6 +292,23 @@ impl SecurityGroups {
             view.note(group, Change::Rules(*direction, batch));
         }
         Ok(())
+    }
+
+    /// The quota applies to each IP family, and a rule from a group counts against both.
+    fn count_rules(&self) {
+        let count = |(id, group): (&GroupId, &SecurityGroup)| {
+            let without = |other: fn(&Source) -> bool| {
+                group.rules.keys().filter(|rule| !other(&rule.source)).count()
+            };
+            let v4 = without(|source| matches!(source, Source::Range(IpNet::V6(_))));
+            let v6 = without(|source| matches!(source, Source::Range(IpNet::V4(_))));
+            metrics::GROUP_RULES.count(&[id.as_ref()], v4.max(v6))
+        };
+        let (view, mut counts) = (self.view(), self.rule_counts.lock());
+        counts.clear();
+        counts.extend(
+            view.groups.iter().filter(|(_, group)| self.cluster.is_tagged(&group.tags)).map(count),
+        );
     }
 
     /// Something new can be "not found" and still exist, so a listing has to agree.

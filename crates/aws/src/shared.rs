@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use evenkeel_core::queue::{Priority, Turn};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -33,8 +32,7 @@ impl SingleFlight {
             Some((at, error)) if *at > asked => return Err(error.clone()),
             _ => {}
         }
-        // Urgent work may be waiting on this read, whoever happens to start it.
-        let result = read(Caller::new(Turn::standalone(Priority::Change))).await;
+        let result = read(Caller::for_everyone()).await;
         *last_failure = result.clone().err().map(|error| (Instant::now(), error));
         result
     }

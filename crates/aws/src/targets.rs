@@ -75,7 +75,9 @@ impl Targets {
             match facts {
                 Some(
                     Facts { has_cluster_tag: false, .. }
-                    | Facts { state: InstanceState::Ending, .. },
+                    | Facts {
+                        state: InstanceState::ShuttingDown | InstanceState::Terminated, ..
+                    },
                 ) => {}
                 Some(facts) if obstacle.is_none() && member.standing == Standing::Target => {
                     targets.wanted.insert(id.clone());

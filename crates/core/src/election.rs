@@ -19,6 +19,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use crate::fence::Fence;
+use crate::metrics;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -74,12 +75,14 @@ impl Election {
         stop: &CancellationToken,
         lead: impl AsyncFnOnce(Fence) -> T,
     ) -> Result<Option<T>, Error> {
+        let _standing_by = metrics::LEADING.count(&[&self.settings.name], 0);
         let Some(mut term) = self.acquire(stop).await else { return Ok(None) };
         tracing::info!(
             lease = self.settings.name,
             identity = self.settings.identity,
             "became the leader"
         );
+        let _leading = metrics::LEADING.count(&[&self.settings.name], 1);
         let fence = Fence::open_until(term.deadline);
         let result = {
             let leading = pin!(lead(fence.clone()));

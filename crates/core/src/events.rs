@@ -21,10 +21,29 @@ use crate::provider::Problem;
 use crate::service::Service;
 use crate::writer::{WriteError, Writer};
 
-const SOURCE: &str = "service-controller";
 const BACKLOG: usize = 4096;
 /// Well inside the hour for which the API server keeps an Event by default.
 const MERGE_WINDOW: Duration = Duration::from_mins(30);
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Source {
+    Services,
+    CloudNode,
+    Lifecycle,
+    Routes,
+}
+
+impl Source {
+    /// The Go controller's names, which people filter on.
+    fn component(self) -> String {
+        String::from(match self {
+            Self::Services => "service-controller",
+            Self::CloudNode => "cloud-node-controller",
+            Self::Lifecycle => "cloud-node-lifecycle-controller",
+            Self::Routes => "route_controller",
+        })
+    }
+}
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Subject {
@@ -49,6 +68,7 @@ impl From<&Node> for Subject {
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct Note {
+    source: Source,
     subject: Subject,
     severity: &'static str,
     reason: String,
@@ -64,20 +84,45 @@ impl Recorder {
         (Self(sender), deliver(writer, receiver))
     }
 
-    pub fn normal(&self, subject: impl Into<Subject>, reason: &str, message: &str) {
-        self.queue(subject.into(), "Normal", reason.to_owned(), message.to_owned());
+    pub fn normal(&self, source: Source, subject: impl Into<Subject>, reason: &str, message: &str) {
+        self.queue(source, subject.into(), "Normal", reason, message);
     }
 
-    pub fn warning(&self, subject: impl Into<Subject>, problem: &Problem) {
+    /// A Warning Event, which is logged as well.
+    pub fn failure(
+        &self,
+        source: Source,
+        subject: impl Into<Subject>,
+        reason: &str,
+        message: &str,
+    ) {
         let subject = subject.into();
         let namespace = subject.namespace.as_ref().map(|namespace| format!("{namespace}/"));
         let object = format!("{} {}{}", subject.kind, namespace.unwrap_or_default(), subject.name);
-        tracing::warn!(object, reason = %problem.reason, problem = problem.message);
-        self.queue(subject, "Warning", problem.reason.to_string(), problem.message.clone());
+        tracing::warn!(object, %reason, problem = message);
+        self.queue(source, subject, "Warning", reason, message);
     }
 
-    fn queue(&self, subject: Subject, severity: &'static str, reason: String, message: String) {
-        if self.0.try_send(Note { subject, severity, reason, message }).is_err() {
+    pub fn warning(&self, subject: impl Into<Subject>, problem: &Problem) {
+        self.failure(Source::Services, subject, &problem.reason.to_string(), &problem.message);
+    }
+
+    fn queue(
+        &self,
+        source: Source,
+        subject: Subject,
+        severity: &'static str,
+        reason: &str,
+        message: &str,
+    ) {
+        let note = Note {
+            source,
+            subject,
+            severity,
+            reason: reason.to_owned(),
+            message: message.to_owned(),
+        };
+        if self.0.try_send(note).is_err() {
             tracing::debug!("dropped an Event: too many are waiting");
         }
     }
@@ -114,7 +159,7 @@ fn api(client: kube::Client, subject: &Subject) -> Api<Event> {
 }
 
 async fn create(writer: &Writer, note: &Note) -> Result<Sent, WriteError> {
-    let Note { subject, severity, reason, message } = note;
+    let Note { source, subject, severity, reason, message } = note;
     let now = Time(Timestamp::now());
     let event = Event {
         metadata: ObjectMeta {
@@ -132,8 +177,8 @@ async fn create(writer: &Writer, note: &Note) -> Result<Sent, WriteError> {
         type_: Some((*severity).to_owned()),
         reason: Some(reason.clone()),
         message: Some(message.clone()),
-        source: Some(EventSource { component: Some(SOURCE.to_owned()), host: None }),
-        reporting_component: Some(SOURCE.to_owned()),
+        source: Some(EventSource { component: Some(source.component()), host: None }),
+        reporting_component: Some(source.component()),
         count: Some(1),
         first_timestamp: Some(now.clone()),
         last_timestamp: Some(now),

@@ -14,6 +14,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
 use smol_str::SmolStr;
 
+use crate::health::Health;
+
 /// A page is held in memory as JSON, and Nodes with their image lists are large.
 const PAGE_SIZE: u32 = 250;
 
@@ -36,11 +38,23 @@ pub(crate) enum Update<T> {
 }
 
 /// Follows every object of a kind, for ever, retrying on errors.
-pub(crate) async fn follow<T: Slim>(client: Client, mut handle: impl FnMut(Update<T>)) {
+pub(crate) async fn follow<T: Slim>(
+    client: Client,
+    health: &Health,
+    mut handle: impl FnMut(Update<T>),
+) {
     let api = Api::<Object<T>>::all(client);
     let mut events = pin!(watcher(api, Config::default().page_size(PAGE_SIZE)).default_backoff());
     let mut listed = BTreeSet::new();
+    health.watch_started(T::PLURAL);
     while let Some(event) = events.next().await {
+        match &event {
+            Err(_) => health.watch_failed(T::PLURAL),
+            // A list can succeed again and again while the watch that follows it is refused.
+            Ok(Event::Apply(_) | Event::Delete(_)) => health.watch_progressed(T::PLURAL),
+            Ok(Event::InitDone) => health.watch_synced(T::PLURAL),
+            Ok(Event::Init | Event::InitApply(_)) => {}
+        }
         match event {
             Ok(Event::Init) => listed.clear(),
             Ok(Event::InitApply(object)) => {

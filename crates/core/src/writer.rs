@@ -23,6 +23,19 @@ pub(crate) enum WriteError {
     Api(#[from] kube::Error),
 }
 
+impl WriteError {
+    /// The object is gone or has changed. The watch will bring what is true now.
+    pub fn is_outdated(&self) -> bool {
+        matches!(self, Self::Api(kube::Error::Api(status)) if status.is_conflict())
+            || self.is_gone()
+    }
+
+    /// The object no longer exists, or another has taken its name.
+    pub fn is_gone(&self) -> bool {
+        matches!(self, Self::Api(kube::Error::Api(status)) if status.is_not_found() || status.message.contains("metadata.uid"))
+    }
+}
+
 #[derive(Clone)]
 pub(crate) struct Writer {
     client: Client,

@@ -8,7 +8,7 @@ use aws_credential_types::Credentials;
 use evenkeel_aws::{Options, Provider};
 use evenkeel_core::election::{self, Election};
 use evenkeel_core::fence::Fence;
-use evenkeel_core::service;
+use evenkeel_core::{Controllers, Health};
 use parking_lot::Mutex;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
@@ -46,7 +46,9 @@ impl Replica {
         let lead = async move |fence: Fence| {
             *shared.lock() = Some(fence.clone());
             let provider = Provider::connect(options, loader, fence.clone()).await.unwrap();
-            service::run(client, provider, fence, stopping).await;
+            let controllers = Controllers { services: true, ..Controllers::default() };
+            evenkeel_core::run(client, provider, controllers, fence, Health::default(), stopping)
+                .await;
         };
         let stopping = stop.clone();
         let run = Box::pin(async move {

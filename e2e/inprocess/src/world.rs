@@ -121,7 +121,7 @@ impl World {
              KubernetesClusterID = {cluster_id}\n{extra}\n"
         );
         let config = CloudConfig::parse(&config).unwrap();
-        Options { config, cluster_name: cluster_id.clone(), rate_limits: Vec::new() }
+        Options { config, cluster_name: cluster_id.clone(), ..Options::default() }
     }
 
     pub fn controller(&self) -> MappedMutexGuard<'_, Replica> {

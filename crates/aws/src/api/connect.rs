@@ -5,7 +5,6 @@
 use aws_config::retry::RetryConfig;
 use aws_config::{BehaviorVersion, ConfigLoader, Region, SdkConfig, imds};
 use aws_credential_types::provider::SharedCredentialsProvider;
-use evenkeel_core::queue::{Priority, Turn};
 
 use super::credentials::AssumedRole;
 use super::{Aws, Clients};
@@ -67,7 +66,18 @@ pub async fn connect(
             )
         };
     tracing::info!(region, %vpc, cluster_id = id.value, "using AWS");
-    Ok((clients, Cluster { id, name: cluster_name, vpc, own_subnet, behaviour: config.behaviour }))
+    Ok((
+        clients,
+        Cluster {
+            id,
+            name: cluster_name,
+            vpc,
+            own_subnet,
+            region,
+            behaviour: config.behaviour,
+            nodes: config.nodes,
+        },
+    ))
 }
 
 fn clients(config: &CloudConfig, region: &str, mut sdk: SdkConfig, gateway: Gateway) -> Clients {
@@ -143,7 +153,7 @@ impl Metadata<'_> {
 }
 
 async fn own_instance(clients: &Clients, id: InstanceId) -> Result<Instance, ConnectError> {
-    let caller = Caller::new(Turn::standalone(Priority::Change));
+    let caller = Caller::for_everyone();
     let found = Aws { clients, caller: &caller }.instances(std::slice::from_ref(&id)).await;
     let instance = found.map_err(|error| ConnectError::Lookup(error.to_string()))?.pop();
     instance.ok_or_else(|| ConnectError::Lookup(format!("EC2 does not list {id}")))

@@ -1,65 +1,56 @@
-//! EC2: instances, subnets and security groups.
+//! EC2: subnets, security groups and tags.
 //!
-//! Filters only ever hold ids. Names are matched here, where `*` and `?` are not wildcards.
+//! Filters never hold what a user wrote. Such names are matched in our code,
+//! where `*` and `?` are not wildcards.
 
 use std::collections::BTreeMap;
 
 use aws_sdk_ec2::types as sdk;
 use futures::future::try_join3;
 
-use super::{Aws, all_pages, required, rules, send, strings, tag};
+use super::{Aws, all_pages, required, rules, send, tag};
 use crate::gateway::{Action, Api, Cause, Result, Tolerate};
-use crate::model::{
-    GroupId, Instance, InstanceId, InstanceState, Rules, SecurityGroup, Subnet, Tags, VpcId,
-};
+use crate::model::{GroupId, Rules, SecurityGroup, Subnet, Tags, VpcId};
 
-const PAGE_SIZE: i32 = 1000;
+pub(super) const PAGE_SIZE: i32 = 1000;
 
 impl Aws<'_> {
-    /// AWS's limit on the values in one filter.
-    pub const MAX_INSTANCES_PER_CALL: usize = 200;
+    pub async fn subnets(self, vpc: &VpcId) -> Result<Vec<Subnet>> {
+        let subnets = all_pages(|token| async move {
+            let request = self.clients.ec2.describe_subnets().filters(in_vpc(vpc));
+            let page = send!(self, Ec2, "DescribeSubnets", request.set_next_token(token))?;
+            Ok((page.subnets.unwrap_or_default(), page.next_token))
+        });
+        let (subnets, tables, zones) =
+            try_join3(subnets, self.route_tables_where(in_vpc(vpc)), self.zones()).await?;
+        Ok(subnets.iter().filter_map(|found| subnet(found, &tables, &zones)).collect())
+    }
 
-    /// By filter, which omits an unknown id where a list of ids would fail as a whole.
-    pub async fn instances(self, ids: &[InstanceId]) -> Result<Vec<Instance>> {
+    pub(super) async fn route_tables_where(
+        self,
+        filter: sdk::Filter,
+    ) -> Result<Vec<sdk::RouteTable>> {
+        let request = &self.clients.ec2.describe_route_tables().filters(filter);
         all_pages(|token| async move {
-            let request =
-                self.clients.ec2.describe_instances().filters(filter("instance-id", strings(ids)));
-            let page = send!(
-                self,
-                Ec2,
-                "DescribeInstances",
-                request.max_results(PAGE_SIZE).set_next_token(token)
-            )?;
-            let instances = page.reservations().iter().flat_map(sdk::Reservation::instances);
-            Ok((instances.filter_map(instance).collect(), page.next_token))
+            let page =
+                send!(self, Ec2, "DescribeRouteTables", request.clone().set_next_token(token))?;
+            Ok((page.route_tables.unwrap_or_default(), page.next_token))
         })
         .await
     }
 
-    pub async fn subnets(self, vpc: &VpcId) -> Result<Vec<Subnet>> {
-        let ec2 = &self.clients.ec2;
-        let subnets = all_pages(|token| async move {
-            let page = send!(
-                self,
-                Ec2,
-                "DescribeSubnets",
-                ec2.describe_subnets().filters(in_vpc(vpc)).set_next_token(token)
-            )?;
-            Ok((page.subnets.unwrap_or_default(), page.next_token))
-        });
-        let tables = all_pages(|token| async move {
-            let request = ec2.describe_route_tables().filters(in_vpc(vpc)).set_next_token(token);
-            let page = send!(self, Ec2, "DescribeRouteTables", request)?;
-            Ok((page.route_tables.unwrap_or_default(), page.next_token))
-        });
-        // Policies written for Kubernetes 1.25 and earlier do not grant this one.
-        let zones = async {
-            send!(self, Ec2, "DescribeAvailabilityZones", ec2.describe_availability_zones())
-                .tolerate(Cause::Denied)
-        };
-        let (subnets, tables, zones) = try_join3(subnets, tables, zones).await?;
-        let zones = zones.and_then(|reply| reply.availability_zones).unwrap_or_default();
-        Ok(subnets.iter().filter_map(|found| subnet(found, &tables, &zones)).collect())
+    /// Empty if we may not ask: policies written for Kubernetes 1.25 and earlier do not allow it.
+    pub(super) async fn zones(self) -> Result<Vec<sdk::AvailabilityZone>> {
+        let reply = send!(
+            self,
+            Ec2,
+            "DescribeAvailabilityZones",
+            self.clients.ec2.describe_availability_zones()
+        );
+        Ok(reply
+            .tolerate(Cause::Denied)?
+            .and_then(|reply| reply.availability_zones)
+            .unwrap_or_default())
     }
 
     pub async fn security_groups(self, vpc: &VpcId) -> Result<BTreeMap<GroupId, SecurityGroup>> {
@@ -140,33 +131,31 @@ impl Aws<'_> {
         .map(drop)
     }
 
-    pub async fn tag_security_group(self, group: &GroupId, tags: &Tags) -> Result<()> {
-        send!(
-            self,
-            Ec2,
-            "CreateTags",
-            self.clients.ec2.create_tags().resources(group).set_tags(Some(sdk_tags(tags)))
-        )
-        .map(drop)
+    pub async fn create_tags(self, resource: &str, tags: &Tags) -> Result<()> {
+        let request = self.clients.ec2.create_tags().resources(resource);
+        send!(self, Ec2, "CreateTags", request.set_tags(Some(sdk_tags(tags)))).map(drop)
     }
 
-    pub async fn untag_security_group(self, group: &GroupId, keys: &[String]) -> Result<()> {
-        let tags = keys.iter().map(|key| sdk::Tag::builder().key(key).build()).collect();
-        send!(
-            self,
-            Ec2,
-            "DeleteTags",
-            self.clients.ec2.delete_tags().resources(group).set_tags(Some(tags))
-        )
-        .map(drop)
+    /// A tag that is given with a value is removed only if it has that value.
+    pub async fn delete_tags(
+        self,
+        resource: &str,
+        tags: impl IntoIterator<Item = (&String, Option<&String>)>,
+    ) -> Result<()> {
+        let tags = tags
+            .into_iter()
+            .map(|(key, value)| sdk::Tag::builder().key(key).set_value(value.cloned()).build());
+        let request =
+            self.clients.ec2.delete_tags().resources(resource).set_tags(Some(tags.collect()));
+        send!(self, Ec2, "DeleteTags", request).map(drop)
     }
 }
 
-fn filter(name: &str, values: Vec<String>) -> sdk::Filter {
+pub(super) fn filter(name: &str, values: Vec<String>) -> sdk::Filter {
     sdk::Filter::builder().name(name).set_values(Some(values)).build()
 }
 
-fn in_vpc(vpc: &VpcId) -> sdk::Filter {
+pub(super) fn in_vpc(vpc: &VpcId) -> sdk::Filter {
     filter("vpc-id", vec![vpc.into()])
 }
 
@@ -174,31 +163,8 @@ fn sdk_tags(tags: &Tags) -> Vec<sdk::Tag> {
     tags.iter().map(|(key, value)| sdk::Tag::builder().key(key).value(value).build()).collect()
 }
 
-fn tags(tags: &[sdk::Tag]) -> Tags {
+pub(super) fn tags(tags: &[sdk::Tag]) -> Tags {
     tags.iter().filter_map(|found| tag((found.key(), found.value()))).collect()
-}
-
-fn instance(found: &sdk::Instance) -> Option<Instance> {
-    use sdk::InstanceStateName::{Pending, ShuttingDown, Stopped, Stopping, Terminated};
-    let state = match found.state().and_then(sdk::InstanceState::name) {
-        Some(Pending | Stopping | Stopped) => InstanceState::Resting,
-        Some(ShuttingDown | Terminated) => InstanceState::Ending,
-        // With no state to go by, registering it will tell.
-        _ => InstanceState::Running,
-    };
-    Some(Instance {
-        id: found.instance_id()?.into(),
-        zone: found.placement().and_then(sdk::Placement::availability_zone).map(Into::into),
-        state,
-        security_groups: found
-            .security_groups()
-            .iter()
-            .filter_map(|group| Some(group.group_id()?.into()))
-            .collect(),
-        vpc: found.vpc_id().map(Into::into),
-        subnet: found.subnet_id().map(Into::into),
-        tags: tags(found.tags()),
-    })
 }
 
 fn subnet(

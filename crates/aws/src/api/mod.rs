@@ -6,9 +6,12 @@ mod classic;
 pub mod connect;
 mod credentials;
 mod ec2;
+mod machines;
 mod network;
 mod rules;
 mod target_groups;
+
+pub use machines::InstanceKey;
 
 use crate::gateway::{Action, Caller, Cause, Error, Gateway, Result};
 
@@ -16,7 +19,7 @@ pub struct Clients {
     ec2: aws_sdk_ec2::Client,
     elb: aws_sdk_elasticloadbalancing::Client,
     elbv2: aws_sdk_elasticloadbalancingv2::Client,
-    gateway: Gateway,
+    pub gateway: Gateway,
 }
 
 /// The clients, used on behalf of one caller.

@@ -1,5 +1,6 @@
 //! The cloud config: the Go controller's file, with the same keys.
 
+mod nodes;
 mod syntax;
 #[cfg(test)]
 mod tests;
@@ -9,6 +10,7 @@ use std::collections::BTreeMap;
 use crate::cluster::ClusterId;
 use crate::model::{GroupId, SubnetId, VpcId, is_id};
 use crate::spec::{closest, unquote};
+pub use nodes::NodeSettings;
 use syntax::Entry;
 
 const GLOBAL_KEYS: [&str; 18] = [
@@ -26,10 +28,10 @@ const GLOBAL_KEYS: [&str; 18] = [
     "ClusterServiceSharedLoadBalancerHealthProbePort",
     "ClusterServiceSharedLoadBalancerHealthProbePath",
     "NLBSecurityGroupMode",
-    // The rest do not concern load balancers.
     "RouteTableID",
     "NodeIPFamilies",
     "SupportedTopologyInstanceTypePattern",
+    // Older releases had this one. It has no effect.
     "DisableStrictZoneCheck",
 ];
 const OVERRIDE_KEYS: [&str; 6] =
@@ -52,6 +54,7 @@ pub struct CloudConfig {
     pub(crate) role: Option<Role>,
     pub(crate) endpoints: Vec<Endpoint>,
     pub(crate) behaviour: Behaviour,
+    pub(crate) nodes: NodeSettings,
     /// Lines that have no effect, for the log.
     pub ignored: Vec<String>,
 }
@@ -90,7 +93,7 @@ impl CloudConfig {
             return Err(ConfigError::TooLarge);
         }
         let (mut global, mut overrides) = (Keys::default(), BTreeMap::<String, Keys>::new());
-        let mut ignored = Vec::new();
+        let (mut ignored, mut families) = (Vec::new(), Vec::new());
         for entry in syntax::entries(text)? {
             let (keys, known): (_, &[_]) = match entry.section.name.as_str() {
                 "global" => (&mut global, &GLOBAL_KEYS),
@@ -103,6 +106,9 @@ impl CloudConfig {
                 }
             };
             if let Some(key) = known.iter().find(|key| key.eq_ignore_ascii_case(&entry.key)) {
+                families.extend(
+                    (*key == "NodeIPFamilies").then(|| Keys([(*key, entry.clone())].into())),
+                );
                 keys.0.insert(key, entry);
             } else {
                 let hint = closest(&entry.key, known.iter().copied())
@@ -127,13 +133,14 @@ impl CloudConfig {
             role: global.role()?,
             endpoints: endpoints(&overrides)?,
             behaviour: global.behaviour()?,
+            nodes: NodeSettings::read(&global, &families)?,
             ignored,
         })
     }
 }
 
 /// A zone's name through its first number, which also suits Local Zones.
-fn region_of(zone: &str) -> Option<String> {
+pub fn region_of(zone: &str) -> Option<String> {
     let number = zone.find(|c: char| c.is_ascii_digit())?;
     let (words, rest) = zone.split_at(number);
     let digits: String = rest.chars().take_while(char::is_ascii_digit).collect();

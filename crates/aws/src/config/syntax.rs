@@ -5,6 +5,7 @@
 
 use super::ConfigError;
 
+#[derive(Clone)]
 pub(super) struct Entry {
     pub line: usize,
     pub section: Section,

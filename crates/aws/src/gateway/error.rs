@@ -22,6 +22,10 @@ pub enum Cause {
     Duplicate,
     InUse,
     Denied,
+    /// Our credentials are wrong or have expired.
+    Unauthenticated,
+    /// Not offered in this region.
+    Unsupported,
     BadTarget,
     /// A security group has no room for more rules.
     GroupFull,
@@ -84,6 +88,12 @@ fn classify(code: &str, server_fault: bool) -> Cause {
         }
         _ if server_fault => Cause::Unanswered,
         "AccessDenied" | "AccessDeniedException" | "UnauthorizedOperation" => Cause::Denied,
+        "AuthFailure"
+        | "ExpiredToken"
+        | "InvalidClientTokenId"
+        | "RequestExpired"
+        | "SignatureDoesNotMatch" => Cause::Unauthenticated,
+        "UnsupportedOperation" => Cause::Unsupported,
         "DependencyViolation" | "ResourceInUse" => Cause::InUse,
         "RulesPerSecurityGroupLimitExceeded" => Cause::GroupFull,
         "TooManyTargets" => Cause::PoolFull,

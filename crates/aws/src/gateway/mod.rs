@@ -8,6 +8,7 @@ mod action;
 mod bucket;
 mod error;
 mod limits;
+mod monitor;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -23,15 +24,18 @@ use aws_smithy_runtime_api::client::runtime_components::RuntimeComponents;
 use aws_smithy_types::config_bag::ConfigBag;
 use aws_smithy_types::error::metadata::ProvideErrorMetadata;
 use evenkeel_core::fence::Fence;
-use evenkeel_core::queue::Turn;
+use evenkeel_core::queue::{Priority, Turn};
 use parking_lot::Mutex;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use action::Class;
 pub use action::{Action, Api};
 use bucket::Bucket;
 pub use error::{Cause, Error, Result, Tolerate, describe};
 pub use limits::RateLimit;
+use monitor::Monitor;
+
+use crate::metrics;
 
 /// Large EC2 listings have taken this long during AWS incidents.
 const DEADLINE: Duration = Duration::from_secs(30);
@@ -59,7 +63,12 @@ impl Caller {
         Self { turn, tally: Arc::default() }
     }
 
-    /// For work that others wait on, or that must not be left half done.
+    /// For a read that many share. Urgent work may be waiting on it, whoever happens to start it.
+    pub fn for_everyone() -> Self {
+        Self::new(Turn::standalone(Priority::Change))
+    }
+
+    /// For work that must not be left half done.
     pub fn uninterruptible(&self) -> Self {
         Self { turn: self.turn.uninterruptible(), tally: self.tally.clone() }
     }
@@ -80,11 +89,18 @@ pub struct Gateway {
     fence: Fence,
     limits: Vec<RateLimit>,
     buckets: Mutex<BTreeMap<BucketKey, Arc<Bucket>>>,
+    monitor: Arc<Monitor>,
 }
 
 impl Gateway {
     pub fn new(fence: Fence, limits: Vec<RateLimit>) -> Self {
-        Self { fence, limits, buckets: Mutex::default() }
+        Self { fence, limits, buckets: Mutex::default(), monitor: Arc::default() }
+    }
+
+    /// Resolves once no call has had a usable answer for minutes.
+    pub fn unreachable(&self) -> impl Future<Output = ()> + use<> {
+        let monitor = self.monitor.clone();
+        async move { monitor.unreachable().await }
     }
 
     /// To be installed on every SDK client. Fetching credentials can take seconds, so the fence is
@@ -112,16 +128,13 @@ impl Gateway {
                 return Err(unresolved.unwrap_or_else(|| Error::interrupted(action)));
             }
             // Boxed because the SDK's futures are large, and thousands of calls may be waiting.
-            let error = match timeout(DEADLINE, Box::pin(send())).await {
-                Ok(Ok(reply)) => {
-                    tracing::debug!(%action, "AWS call succeeded");
+            let error = match self.attempt(action, Box::pin(send())).await {
+                Ok(reply) => {
                     caller.tally.wrote.fetch_or(!action.is_read(), Ordering::Relaxed);
                     return Ok(reply);
                 }
-                Ok(Err(error)) => Error::from_sdk(action, &error),
-                Err(_) => Error::new(action, Cause::Unanswered, "no reply in time"),
+                Err(error) => error,
             };
-            tracing::debug!(%action, detail = error.detail, "AWS call failed");
             if action.can_leak() && matches!(error.cause, Cause::Unanswered | Cause::Duplicate) {
                 caller.tally.unseen_creation.store(true, Ordering::Relaxed);
             }
@@ -144,6 +157,29 @@ impl Gateway {
         }
     }
 
+    async fn attempt<T, E>(
+        &self,
+        action: Action,
+        request: impl Future<Output = std::result::Result<T, SdkError<E, HttpResponse>>>,
+    ) -> Result<T>
+    where
+        E: ProvideErrorMetadata + std::error::Error + 'static,
+    {
+        let sent = Instant::now();
+        let (result, status) = match timeout(DEADLINE, request).await {
+            Ok(Ok(reply)) => (Ok(reply), None),
+            Ok(Err(error)) => (
+                Err(Error::from_sdk(action, &error)),
+                error.raw_response().map(|reply| reply.status().as_u16()),
+            ),
+            Err(_) => (Err(Error::new(action, Cause::Unanswered, "no reply in time")), None),
+        };
+        let error = result.as_ref().err();
+        tracing::debug!(%action, error = error.map(|error| &error.detail), "called AWS");
+        self.monitor.record(action, sent.elapsed(), error, status);
+        result
+    }
+
     async fn admit(
         &self,
         turn: &Turn,
@@ -155,9 +191,11 @@ impl Gateway {
             if !pause.is_zero() {
                 sleep(pause.mul_f64(1.0 + fastrand::f64())).await;
             }
+            let asked = Instant::now();
             for bucket in buckets {
                 bucket.take(turn.rank).await;
             }
+            metrics::TOKEN_WAIT.observe(&[turn.priority.label()], asked.elapsed());
         };
         // Tokens before news: a write that need not wait goes ahead despite Node news. A read is as
         // useful after such news as before.

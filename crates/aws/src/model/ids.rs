@@ -46,6 +46,7 @@ ids!(
     GroupId,
     InstanceId,
     LoadBalancerName,
+    RouteTableId,
     SubnetId,
     TargetGroupName,
     VpcId,

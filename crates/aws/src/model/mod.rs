@@ -4,6 +4,7 @@
 mod attributes;
 mod classic;
 mod ids;
+mod machines;
 mod network;
 mod resources;
 mod rules;
@@ -15,6 +16,7 @@ use std::time::Duration;
 pub use attributes::*;
 pub use classic::*;
 pub use ids::*;
+pub use machines::*;
 pub use network::*;
 pub use resources::*;
 pub use rules::*;
@@ -155,26 +157,6 @@ pub struct Subnet {
     pub public: bool,
     /// Not in a Local Zone or a Wavelength Zone.
     pub in_ordinary_zone: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum InstanceState {
-    Running,
-    /// Pending, stopping or stopped.
-    Resting,
-    /// Shutting down or terminated.
-    Ending,
-}
-
-#[derive(Clone, Debug)]
-pub struct Instance {
-    pub id: InstanceId,
-    pub zone: Option<Zone>,
-    pub state: InstanceState,
-    pub security_groups: Vec<GroupId>,
-    pub vpc: Option<VpcId>,
-    pub subnet: Option<SubnetId>,
-    pub tags: Tags,
 }
 
 /// Joins items for a message.

@@ -1,6 +1,7 @@
-//! The AWS side of the Service controller: what all Services share, and the entry points.
+//! What all controllers share of AWS, and the entry points for Services.
 
 mod ensure;
+mod nodes;
 mod pass;
 mod remove;
 mod verdict;
@@ -23,6 +24,7 @@ use crate::cluster::{Cluster, load_balancer_name};
 use crate::config::CloudConfig;
 use crate::gateway::{Gateway, RateLimit};
 use crate::instances::Instances;
+use crate::machines::{Finder, Router, Tagger};
 use crate::memory::Memory;
 use crate::model::{LoadBalancerName, SETTLE_TIME};
 use crate::node_groups::NodeGroups;
@@ -33,11 +35,16 @@ use crate::shared::Shared;
 use crate::spec;
 use pass::Pass;
 
+#[derive(Clone, Debug, Default)]
 pub struct Options {
     pub config: CloudConfig,
     /// The `--cluster-name` flag.
     pub cluster_name: String,
     pub rate_limits: Vec<RateLimit>,
+    /// The ranges in which the route controller may remove routes.
+    pub cluster_cidrs: Vec<ipnet::IpNet>,
+    /// What the tagging controller puts on instances.
+    pub instance_tags: BTreeMap<String, String>,
 }
 
 /// Lives for one term as leader: what it remembers is true only while nobody else writes.
@@ -49,6 +56,9 @@ pub struct Provider {
     instances: Instances,
     groups: Arc<SecurityGroups>,
     node_groups: NodeGroups,
+    finder: Finder,
+    router: Router,
+    tagger: Tagger,
     /// A Service's memory is taken out of here for the length of its turn.
     memories: Mutex<BTreeMap<LoadBalancerName, Memory>>,
 }
@@ -63,7 +73,7 @@ impl Provider {
         let (clients, cluster) =
             connect(options.config, options.cluster_name, loader, gateway).await?;
         let cluster = Arc::new(cluster);
-        let groups = Arc::new(SecurityGroups::new(cluster.vpc.clone()));
+        let groups = Arc::new(SecurityGroups::new(cluster.clone()));
         Ok(Self {
             clients,
             observer: Observer::default(),
@@ -72,8 +82,16 @@ impl Provider {
             node_groups: NodeGroups::new(cluster.clone(), groups.clone()),
             groups,
             cluster,
+            finder: Finder::default(),
+            router: Router::new(options.cluster_cidrs),
+            tagger: Tagger(options.instance_tags),
             memories: Mutex::default(),
         })
+    }
+
+    /// Resolves once every call to AWS has failed for three minutes. Another replica may do better.
+    pub fn unreachable(&self) -> impl Future<Output = ()> + use<> {
+        self.clients.gateway.unreachable()
     }
 }
 

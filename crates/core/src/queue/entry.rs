@@ -6,20 +6,32 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::{Outcome, Priority, Rank, Scope, Trigger, Turn};
+use crate::metrics::{self, Counted};
 
 /// Short, because most first failures are a read that lagged behind a write.
 pub(super) const FIRST_BACKOFF: Duration = Duration::from_secs(2);
 pub(super) const MAX_BACKOFF: Duration = Duration::from_mins(5);
+/// Every call has a deadline, so only a rate limit makes a turn long. This allows for several
+/// hundred creations ahead in line.
+const LONGEST_TURN: Duration = Duration::from_hours(1);
 
 #[derive(Debug, Default)]
 pub(super) struct Entry {
     pending: Option<Work>,
-    running: Option<(Work, Turn)>,
+    running: Option<Running>,
     /// The last attempt at everything failed, and its retry is not yet due.
     backing_off: bool,
     everything: Retry,
     /// Kept apart so that a failed target update is retried soon, however long the other back-off.
     nodes_only: Retry,
+    depth: Option<(Priority, [Counted; 2])>,
+}
+
+#[derive(Debug)]
+struct Running {
+    work: Work,
+    turn: Turn,
+    started: Instant,
 }
 
 /// Any number of merged triggers.
@@ -28,11 +40,19 @@ struct Work {
     priority: Priority,
     rank: Rank,
     refresh: bool,
+    since: Instant,
+    node_change: Option<Instant>,
 }
 
 impl Work {
     fn new(priority: Priority) -> Self {
-        Self { priority, rank: Rank::now(priority), refresh: false }
+        Self {
+            priority,
+            rank: Rank::now(priority),
+            refresh: false,
+            since: Instant::now(),
+            node_change: None,
+        }
     }
 
     fn merge(self, other: Self) -> Self {
@@ -40,6 +60,8 @@ impl Work {
             priority: self.priority.min(other.priority),
             rank: self.rank.min(other.rank),
             refresh: self.refresh || other.refresh,
+            since: self.since.min(other.since),
+            node_change: self.node_change.into_iter().chain(other.node_change).min(),
         }
     }
 }
@@ -75,12 +97,45 @@ impl Entry {
         self.pending.is_none() && self.running.is_none() && self.next_timer().is_none()
     }
 
+    pub fn is_stuck(&self) -> bool {
+        match (&self.running, self.pending) {
+            (Some(running), _) => running.started.elapsed() > LONGEST_TURN,
+            (None, pending) => pending.is_some_and(|work| work.since.elapsed() > LONGEST_TURN),
+        }
+    }
+
+    pub fn update_depth(&mut self, queue: &str) {
+        let priority = self
+            .pending
+            .iter()
+            .chain(self.running.as_ref().map(|running| &running.work))
+            .map(|work| work.priority)
+            .min();
+        if priority != self.depth.as_ref().map(|(counted, _)| *counted) {
+            self.depth = priority.map(|priority| {
+                (
+                    priority,
+                    [
+                        metrics::QUEUE_DEPTH.count(&[queue, priority.label()], 1),
+                        metrics::WORKQUEUE_DEPTH.count(&[queue], 1),
+                    ],
+                )
+            });
+        }
+    }
+
     pub fn trigger(&mut self, trigger: Trigger) {
-        self.add(Work { refresh: trigger == Trigger::Check, ..Work::new(trigger.priority()) });
+        let node_change =
+            matches!(trigger, Trigger::NodeLeft | Trigger::NodeJoined).then(Instant::now);
+        self.add(Work {
+            node_change,
+            refresh: trigger == Trigger::Check,
+            ..Work::new(trigger.priority())
+        });
         if trigger == Trigger::Edit {
             self.forget_failures();
         }
-        if let Some((_, turn)) = &self.running {
+        if let Some(Running { turn, .. }) = &self.running {
             match trigger {
                 Trigger::Edit => turn.obsolete.cancel(),
                 Trigger::NodeLeft | Trigger::NodeJoined => turn.news.cancel(),
@@ -99,7 +154,7 @@ impl Entry {
         }
     }
 
-    pub fn start(&mut self, stop: &CancellationToken) -> Option<Turn> {
+    pub fn start(&mut self, queue: &str, stop: &CancellationToken) -> Option<Turn> {
         let work = self.pending.take()?;
         let scope = if self.backing_off { Scope::NodesOnly } else { Scope::Everything };
         // This turn does whatever those timers were set for.
@@ -108,14 +163,31 @@ impl Entry {
             self.everything.due = None;
         }
         let obsolete = stop.child_token();
-        let Work { priority, rank, refresh } = work;
-        let turn = Turn { priority, rank, scope, refresh, news: obsolete.child_token(), obsolete };
-        self.running = Some((work, turn.clone()));
+        let Work { priority, rank, refresh, since, node_change } = work;
+        metrics::QUEUE_WAIT.observe(&[queue, priority.label()], since.elapsed());
+        metrics::WORKQUEUE_WAIT.observe(&[queue], since.elapsed());
+        let turn = Turn {
+            priority,
+            rank,
+            scope,
+            refresh,
+            node_change,
+            news: obsolete.child_token(),
+            obsolete,
+        };
+        self.running = Some(Running { work, turn: turn.clone(), started: Instant::now() });
         Some(turn)
     }
 
-    pub fn finish(&mut self, outcome: Outcome) {
-        let Some((work, turn)) = self.running.take() else { return };
+    pub fn finish(&mut self, queue: &str, outcome: Outcome) {
+        let Some(Running { work, turn, started }) = self.running.take() else { return };
+        metrics::WORKQUEUE_WORK.observe(&[queue], started.elapsed());
+        match outcome {
+            Outcome::Interrupted => {}
+            Outcome::Failed => metrics::WORKQUEUE_RETRIES.add(&[queue]),
+            _ => metrics::EVENT_TO_APPLIED
+                .observe(&[queue, work.priority.label()], work.since.elapsed()),
+        }
         let retry = match turn.scope {
             Scope::Everything => &mut self.everything,
             Scope::NodesOnly => &mut self.nodes_only,

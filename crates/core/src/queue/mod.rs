@@ -1,4 +1,4 @@
-//! The one queue. It holds keys, never objects.
+//! The queue that every controller uses. It holds keys, never objects.
 //!
 //! - A key never runs twice at once.
 //! - Triggers for a key merge. Any that arrive while it runs make it run once more.
@@ -23,31 +23,42 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
+use crate::metrics;
 use entry::Entry;
 pub use turn::{Outcome, Priority, Rank, Scope, Trigger, Turn};
 
 pub struct Queue<K> {
+    name: &'static str,
     state: Mutex<State<K>>,
     wake: Notify,
 }
 
 /// `ready` and `timers` index `entries`; [`State::update`] keeps them true.
 struct State<K> {
+    name: &'static str,
     entries: BTreeMap<K, Entry>,
     ready: BTreeSet<(Rank, K)>,
     timers: BTreeSet<(Instant, K)>,
 }
 
-impl<K> Default for Queue<K> {
-    fn default() -> Self {
-        let state =
-            State { entries: BTreeMap::new(), ready: BTreeSet::new(), timers: BTreeSet::new() };
-        Self { state: Mutex::new(state), wake: Notify::new() }
-    }
-}
-
 impl<K: Ord + Clone + Send + 'static> Queue<K> {
+    /// The name labels its metrics.
+    pub fn new(name: &'static str) -> Self {
+        let state = State {
+            name,
+            entries: BTreeMap::new(),
+            ready: BTreeSet::new(),
+            timers: BTreeSet::new(),
+        };
+        Self { name, state: Mutex::new(state), wake: Notify::new() }
+    }
+
+    pub fn is_stuck(&self) -> bool {
+        self.state.lock().entries.values().any(Entry::is_stuck)
+    }
+
     pub fn push(&self, key: &K, trigger: Trigger) {
+        metrics::WORKQUEUE_ADDS.add(&[self.name]);
         self.state.lock().update(key, |entry| entry.trigger(trigger));
         self.wake.notify_one();
     }
@@ -69,7 +80,7 @@ impl<K: Ord + Clone + Send + 'static> Queue<K> {
                 biased;
                 () = stop.cancelled() => {}
                 Some(Ok((key, outcome))) = turns.join_next() => {
-                    self.state.lock().update(&key, |entry| entry.finish(outcome));
+                    self.state.lock().update(&key, |entry| entry.finish(self.name, outcome));
                 }
                 () = self.wake.notified() => {}
                 () = sleep_until(next_timer.unwrap_or_else(Instant::now)), if next_timer.is_some() => {}
@@ -84,9 +95,10 @@ impl<K: Ord + Clone> State<K> {
         while let Some((_, key)) = self.timers.first().filter(|(at, _)| *at <= Instant::now()) {
             self.update(&key.clone(), Entry::fire_timers);
         }
-        let mut started = Vec::new();
+        let (name, mut started) = (self.name, Vec::new());
         while let Some((_, key)) = self.ready.first().cloned() {
-            started.extend(self.update(&key, |entry| entry.start(stop)).map(|turn| (key, turn)));
+            started
+                .extend(self.update(&key, |entry| entry.start(name, stop)).map(|turn| (key, turn)));
         }
         (started, self.timers.first().map(|(at, _)| *at))
     }
@@ -100,6 +112,7 @@ impl<K: Ord + Clone> State<K> {
             self.timers.remove(&(at, key.clone()));
         }
         let result = change(&mut entry);
+        entry.update_depth(self.name);
         self.ready.extend(entry.ready().map(|rank| (rank, key.clone())));
         self.timers.extend(entry.next_timer().map(|at| (at, key.clone())));
         if !entry.is_idle() {

@@ -25,7 +25,7 @@ type Log = Vec<(Instant, u8, Seen)>;
 fn play(pushes: &[(Duration, u8, Trigger)], replies: &[(Duration, Outcome)]) -> Log {
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
-    let (queue, stop) = (Queue::default(), CancellationToken::new());
+    let (queue, stop) = (Queue::new("test"), CancellationToken::new());
     let log = Arc::new(Mutex::new(Log::new()));
     let replies = Mutex::new(replies.iter().copied().collect::<VecDeque<_>>());
     let reconcile = |key, turn| {
@@ -135,7 +135,7 @@ fn an_edit_resets_back_off() {
 
 #[tokio::test(start_paused = true)]
 async fn a_panic_is_retried_like_any_failure() {
-    let (queue, stop) = (Queue::default(), CancellationToken::new());
+    let (queue, stop) = (Queue::new("test"), CancellationToken::new());
     let began = Instant::now();
     queue.push(&0, Trigger::Edit);
     let reconcile = |_, _| {
@@ -148,6 +148,17 @@ async fn a_panic_is_retried_like_any_failure() {
     };
     queue.run(&stop, reconcile).await;
     assert_eq!(began.elapsed(), FIRST_BACKOFF);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_turn_that_never_ends_makes_the_queue_stuck() {
+    let (queue, stop) = (Queue::new("test"), CancellationToken::new());
+    queue.push(&0, Trigger::Edit);
+    let mut run = std::pin::pin!(queue.run(&stop, |_, _| std::future::pending()));
+    for stuck in [false, true] {
+        tokio::time::timeout(Duration::from_mins(40), &mut run).await.unwrap_err();
+        assert_eq!(queue.is_stuck(), stuck);
+    }
 }
 
 fn any_run() -> impl Strategy<Value = Log> {

@@ -36,6 +36,16 @@ pub enum Priority {
     Routine,
 }
 
+impl Priority {
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Change => "change",
+            Self::Join => "join",
+            Self::Routine => "routine",
+        }
+    }
+}
+
 /// A place in line, for the queue and for the provider's rate limits. Lower goes first.
 ///
 /// It is the time of the trigger plus a handicap for its priority, so urgent work overtakes, yet
@@ -71,6 +81,8 @@ pub struct Turn {
     pub scope: Scope,
     /// Look at the cloud again instead of trusting what is remembered.
     pub refresh: bool,
+    /// When the first Node change that this turn answers was seen.
+    pub(crate) node_change: Option<Instant>,
     pub(super) obsolete: CancellationToken,
     /// A child of `obsolete`.
     pub(super) news: CancellationToken,
@@ -84,6 +96,7 @@ impl Turn {
             rank: Rank::now(priority),
             scope: Scope::Everything,
             refresh: false,
+            node_change: None,
             obsolete: CancellationToken::new(),
             news: CancellationToken::new(),
         }

@@ -1,4 +1,4 @@
-//! The Services and Nodes that matter, and the decision of what each change enqueues.
+//! The Services that matter, and the decision of what each change enqueues.
 //!
 //! Services that neither want a load balancer nor may have one are not kept. The replies to our
 //! own writes go through here too, so a reconcile never acts on marks older than it has written.
@@ -11,7 +11,8 @@ use smol_str::SmolStr;
 use tokio::time::Instant;
 
 use super::{Demand, Key, Service, TrafficPolicy};
-use crate::node::{Member, Node, Selector, Standing};
+use crate::metrics::{self, Counted};
+use crate::node::{Change, Member, Node, Selector, Standing};
 use crate::queue::Trigger;
 
 /// If another controller keeps rewriting our marks, further repairs are left to the drift check,
@@ -23,7 +24,6 @@ pub(super) struct Cache {
     services: BTreeMap<Key, Entry>,
     /// Services that vanished before their clean-up, because someone forced the finalizer off.
     departed: BTreeMap<Key, VecDeque<Arc<Service>>>,
-    nodes: BTreeMap<SmolStr, Arc<Node>>,
 }
 
 struct Entry {
@@ -33,6 +33,7 @@ struct Entry {
     engaged: bool,
     /// When we last put back a mark that someone else changed.
     repaired: Option<Instant>,
+    _failing: Option<Counted>,
 }
 
 pub(super) enum Job {
@@ -55,7 +56,7 @@ impl Entry {
 }
 
 impl Cache {
-    pub fn job(&self, key: &Key) -> Option<Job> {
+    pub fn job(&self, key: &Key, nodes: impl FnOnce() -> Vec<Arc<Node>>) -> Option<Job> {
         // An earlier Service of this name goes first: some resources are named without the UID.
         if let Some(departed) = self.departed.get(key).and_then(VecDeque::front) {
             return Some(Job::Remove(departed.clone()));
@@ -64,9 +65,9 @@ impl Cache {
         if !entry.wants_load_balancer() {
             return entry.engaged.then(|| Job::Remove(entry.service.clone()));
         }
-        let members = self.nodes.values().filter_map(|node| {
-            entry.standing(node).map(|standing| Member { node: node.clone(), standing })
-        });
+        let members = nodes()
+            .into_iter()
+            .filter_map(|node| entry.standing(&node).map(|standing| Member { node, standing }));
         Some(Job::Ensure(entry.service.clone(), members.collect()))
     }
 
@@ -96,7 +97,13 @@ impl Cache {
             .as_ref()
             .and_then(|entry| entry.repaired)
             .filter(|at| at.elapsed() < REPAIR_GAP);
-        let mut entry = Entry { service: Arc::new(service), selector, engaged, repaired };
+        let failing = service
+            .marks
+            .degraded_reason
+            .as_ref()
+            .map(|reason| metrics::FAILING_SERVICES.count(&[reason], 1));
+        let mut entry =
+            Entry { _failing: failing, service: Arc::new(service), selector, engaged, repaired };
         let trigger = match previous.filter(Entry::matters) {
             _ if replaced => Some(Trigger::Edit),
             _ if !entry.matters() => None,
@@ -151,28 +158,19 @@ impl Cache {
         }
     }
 
-    pub fn nodes_missing_from(&self, uids: &BTreeSet<SmolStr>) -> Vec<SmolStr> {
-        let missing = self.nodes.values().filter(|node| !uids.contains(&node.uid));
-        missing.map(|node| node.name.clone()).collect()
-    }
-
-    /// Stores or removes a Node, and returns the Services whose targets that changes.
-    pub fn set_node(&mut self, name: &SmolStr, new: Option<Node>) -> Vec<(Key, Trigger)> {
-        if self.nodes.get(name).zip(new.as_ref()).is_some_and(|(old, new)| old.is_equivalent(new)) {
+    /// The Services whose targets a Node's change alters.
+    pub fn affected_by(&self, change: &Change) -> Vec<(Key, Trigger)> {
+        if !change.affects(Node::as_target) {
             return Vec::new();
         }
-        let new = new.map(Arc::new);
-        let old = match &new {
-            Some(node) => self.nodes.insert(name.clone(), node.clone()),
-            None => self.nodes.remove(name),
-        };
+        let Change { old, new, .. } = change;
         let other_machine = old
             .as_ref()
             .zip(new.as_ref())
             .is_some_and(|(old, new)| old.provider_id != new.provider_id);
         let served = self.services.iter().filter(|(_, entry)| entry.wants_load_balancer());
         let triggers = served.filter_map(|(key, entry)| {
-            let [before, after] = [&old, &new].map(|node| entry.standing(node.as_ref()?));
+            let [before, after] = [old, new].map(|node| entry.standing(node.as_ref()?));
             let trigger = match (before, after) {
                 (Some(_), None) => Trigger::NodeLeft,
                 (Some(_), Some(_)) if other_machine => Trigger::NodeLeft,
@@ -209,32 +207,39 @@ mod tests {
         cache
     }
 
-    fn set_node(cache: &mut Cache, labels: &Value, spec: &Value) -> Vec<String> {
-        let node = json!({"metadata": {"name": "n", "labels": labels}, "spec": spec});
-        let triggers = cache.set_node(&"n".into(), Some(serde_json::from_value(node).unwrap()));
-        triggers.iter().map(|(key, trigger)| format!("{} {trigger:?}", key.name)).collect()
+    /// Moves one Node through states, and says what each enqueues.
+    fn node_changes() -> impl FnMut(&Value, &Value) -> Vec<String> {
+        let (cache, mut current) = (cache(), None);
+        move |labels, spec| {
+            let node = json!({"metadata": {"name": "n", "labels": labels}, "spec": spec});
+            let new = Arc::new(serde_json::from_value::<Node>(node).unwrap());
+            let change =
+                Change { name: "n".into(), old: current.replace(new.clone()), new: Some(new) };
+            cache
+                .affected_by(&change)
+                .iter()
+                .map(|(key, trigger)| format!("{} {trigger:?}", key.name))
+                .collect()
+        }
     }
 
     #[test]
     fn a_node_event_enqueues_only_the_services_whose_targets_it_changes() {
-        let (mut cache, none, spec) = (cache(), json!({}), json!({"providerID": "i-1"}));
-        assert!(set_node(&mut cache, &none, &none).is_empty());
-        assert_eq!(set_node(&mut cache, &none, &spec), ["cluster NodeJoined", "local NodeJoined"]);
-        assert!(set_node(&mut cache, &json!({"other": "x"}), &spec).is_empty());
-        assert_eq!(set_node(&mut cache, &json!({"edge": "x"}), &spec), ["edge NodeJoined"]);
-        assert_eq!(set_node(&mut cache, &none, &spec), ["edge NodeLeft"]);
+        let (mut set_node, none, spec) = (node_changes(), json!({}), json!({"providerID": "i-1"}));
+        assert!(set_node(&none, &none).is_empty());
+        assert_eq!(set_node(&none, &spec), ["cluster NodeJoined", "local NodeJoined"]);
+        assert!(set_node(&json!({"other": "x"}), &spec).is_empty());
+        assert_eq!(set_node(&json!({"edge": "x"}), &spec), ["edge NodeJoined"]);
+        assert_eq!(set_node(&none, &spec), ["edge NodeLeft"]);
     }
 
     #[test]
     fn a_node_tainted_for_removal_leaves_only_cluster_services() {
-        let (mut cache, none) = (cache(), json!({}));
-        set_node(&mut cache, &none, &json!({"providerID": "i-1"}));
+        let (mut set_node, none) = (node_changes(), json!({}));
+        set_node(&none, &json!({"providerID": "i-1"}));
         let tainted = |key| json!({"providerID": "i-1", "taints": [{"key": key}]});
-        assert!(set_node(&mut cache, &none, &tainted("node.kubernetes.io/not-ready")).is_empty());
-        assert_eq!(
-            set_node(&mut cache, &none, &tainted("karpenter.sh/disrupted")),
-            ["cluster NodeLeft"]
-        );
+        assert!(set_node(&none, &tainted("node.kubernetes.io/not-ready")).is_empty());
+        assert_eq!(set_node(&none, &tainted("karpenter.sh/disrupted")), ["cluster NodeLeft"]);
     }
 
     #[test]
@@ -244,10 +249,10 @@ mod tests {
         let key = successor.key.clone();
         assert_eq!(cache.put_service(successor, Vec::new()), Some(Trigger::Edit));
 
-        let Some(Job::Remove(old)) = cache.job(&key) else { panic!("no clean-up") };
+        let Some(Job::Remove(old)) = cache.job(&key, Vec::new) else { panic!("no clean-up") };
         assert_eq!(old.uid, "1");
         cache.disengage(&old);
-        assert!(matches!(cache.job(&key), Some(Job::Ensure(new, _)) if new.uid == "9"));
+        assert!(matches!(cache.job(&key, Vec::new), Some(Job::Ensure(new, _)) if new.uid == "9"));
     }
 
     #[test]

@@ -98,11 +98,7 @@ impl<'a> Change<'a> {
         };
         match writer.send(send).await {
             Ok(object) => Ok(Written::Updated(Box::new(object.slim))),
-            Err(WriteError::Api(kube::Error::Api(status)))
-                if status.is_not_found() || status.message.contains("metadata.uid") =>
-            {
-                Ok(Written::Gone)
-            }
+            Err(error) if error.is_gone() => Ok(Written::Gone),
             Err(error) => Err(error),
         }
     }

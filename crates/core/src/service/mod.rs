@@ -7,26 +7,20 @@ mod model;
 mod reconcile;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::join;
-use kube::Client;
 use parking_lot::Mutex;
 use smol_str::SmolStr;
 use tokio::sync::SetOnce;
-use tokio::time::{sleep, timeout};
-use tokio_util::sync::CancellationToken;
+use tokio::time::sleep;
 use tracing::Instrument;
 
-use crate::events::Recorder;
-use crate::fence::Fence;
-use crate::node::Node;
+use crate::manager::Context;
+use crate::node;
 use crate::provider::LoadBalancers;
 use crate::queue::{Outcome, Queue, Trigger};
 use crate::watch::{self, Update};
-use crate::writer::Writer;
 use cache::Cache;
 pub use model::{Demand, Key, Marks, Port, Protocol, Service, Spec, TrafficPolicy};
 use reconcile::Progress;
@@ -35,17 +29,12 @@ use reconcile::Progress;
 const CHECK_PERIOD: Duration = Duration::from_mins(5);
 /// With many Services the period stretches, so that checks stay a small share of the rate limits.
 const MIN_CHECK_GAP: Duration = Duration::from_secs(1);
-/// How long stopping waits for Events that are still unsent.
-const EVENT_GRACE: Duration = Duration::from_secs(1);
 
-struct Controller<P> {
-    provider: P,
-    queue: Queue<Key>,
+pub(crate) struct Controller<P> {
+    context: Arc<Context<P>>,
+    queue: Arc<Queue<Key>>,
     cache: Mutex<Cache>,
-    writer: Writer,
-    events: Recorder,
-    services_listed: SetOnce<()>,
-    nodes_listed: SetOnce<()>,
+    listed: SetOnce<()>,
     progress: Mutex<BTreeMap<Key, Progress>>,
     /// The last warning given about each Node.
     reported_nodes: Mutex<BTreeMap<SmolStr, String>>,
@@ -53,45 +42,43 @@ struct Controller<P> {
     unchecked: Mutex<BTreeSet<Key>>,
 }
 
-/// Serves Services until `stop`. Returns once no write to the cloud or to Kubernetes is in flight.
-pub async fn run<P: LoadBalancers>(
-    client: Client,
-    provider: P,
-    fence: Fence,
-    stop: CancellationToken,
-) {
-    let writer = Writer::new(client.clone(), fence);
-    let (events, delivery) = Recorder::new(writer.clone());
-    let controller = Arc::new(Controller {
-        provider,
-        queue: Queue::default(),
-        cache: Mutex::default(),
-        writer,
-        events,
-        services_listed: SetOnce::new(),
-        nodes_listed: SetOnce::new(),
-        progress: Mutex::default(),
-        reported_nodes: Mutex::default(),
-        unchecked: Mutex::default(),
-    });
-    let mut delivery = pin!(delivery);
-    tokio::select! {
-        biased;
-        () = controller.serve(&stop) => {}
-        () = watch::follow(client.clone(), |update| controller.on_service(update)) => {}
-        () = watch::follow(client, |update| controller.on_node(update)) => {}
-        () = controller.check_for_drift() => {}
-        () = &mut delivery => return,
-    }
-    drop(controller);
-    timeout(EVENT_GRACE, delivery).await.ok();
-}
-
 impl<P: LoadBalancers> Controller<P> {
-    async fn serve(self: &Arc<Self>, stop: &CancellationToken) {
-        // Acting on a partial list of Nodes would deregister the rest.
-        let synced = join(self.services_listed.wait(), self.nodes_listed.wait());
-        if stop.run_until_cancelled(synced).await.is_none() {
+    pub fn new(context: Arc<Context<P>>) -> Arc<Self> {
+        Arc::new(Self {
+            queue: context.queue("service"),
+            context,
+            cache: Mutex::default(),
+            listed: SetOnce::new(),
+            progress: Mutex::default(),
+            reported_nodes: Mutex::default(),
+            unchecked: Mutex::default(),
+        })
+    }
+
+    pub async fn run(self: &Arc<Self>) {
+        let Context { client, health, .. } = &*self.context;
+        tokio::select! {
+            biased;
+            () = self.serve() => {}
+            () = watch::follow(client.clone(), health, |update| self.on_service(update)) => {}
+            () = self.check_for_drift() => {}
+        }
+    }
+
+    pub fn on_node(&self, change: &node::Change) {
+        if change.new.is_none() {
+            self.reported_nodes.lock().remove(&change.name);
+        }
+        for (key, trigger) in self.cache.lock().affected_by(change) {
+            self.queue.push(&key, trigger);
+        }
+    }
+
+    async fn serve(self: &Arc<Self>) {
+        let Context { nodes, stop, .. } = &*self.context;
+        if nodes.synced(stop).await.is_none()
+            || stop.run_until_cancelled(self.listed.wait()).await.is_none()
+        {
             return;
         }
         self.enqueue_existing();
@@ -120,7 +107,7 @@ impl<P: LoadBalancers> Controller<P> {
             unchecked.insert(service.key.clone());
             engaged.extend(is_engaged.then(|| service.clone()));
         }
-        self.provider.expect(&engaged);
+        self.context.provider.expect(&engaged);
         tracing::info!(services = unchecked.len(), "caches synced");
         if unchecked.is_empty() {
             tracing::info!("all Services checked");
@@ -129,7 +116,7 @@ impl<P: LoadBalancers> Controller<P> {
 
     /// Spreads the checks evenly over the period.
     async fn check_for_drift(&self) {
-        join(self.services_listed.wait(), self.nodes_listed.wait()).await;
+        self.listed.wait().await;
         loop {
             let keys: Vec<_> =
                 self.cache.lock().services().map(|(service, _)| service.key.clone()).collect();
@@ -159,7 +146,7 @@ impl<P: LoadBalancers> Controller<P> {
                 cache.current(&service).map(|_| service.key).into_iter().collect()
             }
             Update::Complete(uids) => {
-                self.services_listed.set(()).ok();
+                self.listed.set(()).ok();
                 cache.services_missing_from(&uids)
             }
         };
@@ -170,36 +157,14 @@ impl<P: LoadBalancers> Controller<P> {
     }
 
     fn store(&self, cache: &mut Cache, service: Service) {
-        let (key, selector) = (service.key.clone(), self.provider.selector(&service));
+        let (key, selector) = (service.key.clone(), self.context.provider.selector(&service));
         // The first list is enqueued as a whole, at a priority that suits each Service.
-        let trigger =
-            cache.put_service(service, selector).filter(|_| self.services_listed.initialized());
+        let trigger = cache.put_service(service, selector).filter(|_| self.listed.initialized());
         if let Some(trigger) = trigger {
             if trigger == Trigger::Edit {
                 self.progress.lock().insert(key.clone(), Progress::Edited);
             }
             self.queue.push(&key, trigger);
-        }
-    }
-
-    fn on_node(&self, update: Update<Node>) {
-        let mut cache = self.cache.lock();
-        let was_listed = self.nodes_listed.initialized();
-        let changes = match update {
-            Update::Listed(node) | Update::Changed(node) => vec![(node.name.clone(), Some(node))],
-            Update::Deleted(node) => vec![(node.name, None)],
-            Update::Complete(uids) => {
-                self.nodes_listed.set(()).ok();
-                cache.nodes_missing_from(&uids).into_iter().map(|name| (name, None)).collect()
-            }
-        };
-        for (name, node) in changes {
-            if node.is_none() {
-                self.reported_nodes.lock().remove(&name);
-            }
-            for (key, trigger) in cache.set_node(&name, node).into_iter().filter(|_| was_listed) {
-                self.queue.push(&key, trigger);
-            }
         }
     }
 }

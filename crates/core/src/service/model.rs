@@ -95,6 +95,7 @@ pub struct Marks {
     pub record: Option<String>,
     /// The message of the Degraded condition.
     pub degraded: Option<String>,
+    pub degraded_reason: Option<SmolStr>,
 }
 
 impl Service {
@@ -176,6 +177,7 @@ struct WireIngress {
 #[serde(default)]
 struct WireCondition {
     r#type: SmolStr,
+    reason: SmolStr,
     message: String,
 }
 
@@ -196,10 +198,8 @@ impl From<Wire> for Service {
             _ => TrafficPolicy::Cluster,
         };
         metadata.annotations.retain(|key, _| key.to_ascii_lowercase().starts_with("service"));
-        let condition = |wanted: &str| {
-            let found = status.conditions.iter().find(|condition| condition.r#type == wanted);
-            found.map(|condition| condition.message.clone())
-        };
+        let condition =
+            |wanted: &str| status.conditions.iter().find(|condition| condition.r#type == wanted);
         let ingress = status.load_balancer.ingress.into_iter();
         Self {
             key: Key { namespace: metadata.namespace, name: metadata.name },
@@ -220,8 +220,9 @@ impl From<Wire> for Service {
                 ingress: ingress
                     .map(|entry| entry.hostname.or(entry.ip).unwrap_or_default())
                     .collect(),
-                record: condition(RECORD_CONDITION),
-                degraded: condition(DEGRADED_CONDITION),
+                record: condition(RECORD_CONDITION).map(|found| found.message.clone()),
+                degraded: condition(DEGRADED_CONDITION).map(|found| found.message.clone()),
+                degraded_reason: condition(DEGRADED_CONDITION).map(|found| found.reason.clone()),
             },
         }
     }

@@ -4,15 +4,18 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use tokio::time::Instant;
 
 use super::cache::Job;
 use super::marks::{Change, MAX_PROBLEMS, Written};
 use super::{Controller, Key, Service};
+use crate::events::Source;
+use crate::metrics;
 use crate::node::Member;
 use crate::provider::{
     Address, LoadBalancers, Problem, Reason, RecordStore, Report, Request, SaveError,
 };
-use crate::queue::{Outcome, Scope, Turn};
+use crate::queue::{Outcome, Priority, Scope, Turn};
 use crate::writer::WriteError;
 
 /// How far the Events for a user's edit have got. A Service is listed only until it is served.
@@ -25,7 +28,7 @@ pub(super) enum Progress {
 impl<P: LoadBalancers> Controller<P> {
     pub(super) async fn reconcile(&self, key: &Key, turn: &Turn) -> Outcome {
         loop {
-            let job = self.cache.lock().job(key);
+            let job = self.cache.lock().job(key, || self.context.nodes.all());
             let (service, result) = match job {
                 None => {
                     self.progress.lock().remove(key);
@@ -50,7 +53,8 @@ impl<P: LoadBalancers> Controller<P> {
                     return Outcome::Failed;
                 }
                 let message = format!("cannot update the Service: {error}");
-                self.events
+                self.context
+                    .events
                     .warning(&*service, &Problem::new(Reason::SyncLoadBalancerFailed, message));
                 Outcome::Failed
             });
@@ -74,13 +78,15 @@ impl<P: LoadBalancers> Controller<P> {
         }
         self.announce(service, "EnsuringLoadBalancer", "Ensuring load balancer");
 
+        let started = Instant::now();
         let record = Record { controller: self, service, needs_service: true };
         let mut report =
-            self.provider.ensure(Request { service, turn, record: &record }, nodes).await;
+            self.context.provider.ensure(Request { service, turn, record: &record }, nodes).await;
         self.report_nodes(&report);
         if turn.is_obsolete() || report.outcome == Outcome::Interrupted {
             return Ok(Outcome::Interrupted);
         }
+        measure(turn, started, &report);
         self.publish(service, &mut report, turn.scope).await?;
 
         let served =
@@ -90,9 +96,19 @@ impl<P: LoadBalancers> Controller<P> {
             && finished
             && self.progress.lock().remove(&service.key).is_some();
         if served && (was_edit || service.marks.ingress.is_empty()) {
-            self.events.normal(service, "EnsuredLoadBalancer", "Ensured load balancer");
+            self.context.events.normal(
+                Source::Services,
+                service,
+                "EnsuredLoadBalancer",
+                "Ensured load balancer",
+            );
         } else if report.changed && report.outcome == Outcome::Done {
-            self.events.normal(service, "UpdatedLoadBalancer", "Updated load balancer");
+            self.context.events.normal(
+                Source::Services,
+                service,
+                "UpdatedLoadBalancer",
+                "Updated load balancer",
+            );
         }
         Ok(report.outcome)
     }
@@ -103,12 +119,13 @@ impl<P: LoadBalancers> Controller<P> {
             self.announce(service, "DeletingLoadBalancer", "Deleting load balancer");
         }
         let record = Record { controller: self, service, needs_service: false };
-        let mut report = self.provider.remove(Request { service, turn, record: &record }).await;
+        let mut report =
+            self.context.provider.remove(Request { service, turn, record: &record }).await;
         match report.outcome {
             Outcome::Interrupted => {}
             Outcome::Done => {
                 for problem in &report.problems {
-                    self.events.warning(service, problem);
+                    self.context.events.warning(service, problem);
                 }
                 let address = if has_address { Address::None } else { Address::Unchanged };
                 self.write(service, |change| {
@@ -117,7 +134,12 @@ impl<P: LoadBalancers> Controller<P> {
                 .await?;
                 self.cache.lock().disengage(service);
 
-                self.events.normal(service, "DeletedLoadBalancer", "Deleted load balancer");
+                self.context.events.normal(
+                    Source::Services,
+                    service,
+                    "DeletedLoadBalancer",
+                    "Deleted load balancer",
+                );
             }
             _ if turn.is_obsolete() => {}
             _ => self.publish(service, &mut report, turn.scope).await?,
@@ -129,7 +151,7 @@ impl<P: LoadBalancers> Controller<P> {
     fn announce(&self, service: &Service, reason: &str, message: &str) {
         if let Some(progress @ Progress::Edited) = self.progress.lock().get_mut(&service.key) {
             *progress = Progress::Announced;
-            self.events.normal(service, reason, message);
+            self.context.events.normal(Source::Services, service, reason, message);
         }
     }
 
@@ -147,7 +169,7 @@ impl<P: LoadBalancers> Controller<P> {
         let known = self.current(service).and_then(|service| service.marks.degraded.clone());
         for problem in &*problems {
             if !known.as_ref().is_some_and(|known| known.contains(&problem.message)) {
-                self.events.warning(service, problem);
+                self.context.events.warning(service, problem);
             }
         }
         problems.retain(|problem| problem.reason.lasts());
@@ -160,7 +182,9 @@ impl<P: LoadBalancers> Controller<P> {
             && new != old
         {
             let message = format!("the address changed from {old} to {new}: update any DNS record");
-            self.events.warning(service, &Problem::new(Reason::LoadBalancerReplaced, message));
+            self.context
+                .events
+                .warning(service, &Problem::new(Reason::LoadBalancerReplaced, message));
         }
         Ok(())
     }
@@ -172,7 +196,7 @@ impl<P: LoadBalancers> Controller<P> {
             if reported.insert(node.name.clone(), problem.message.clone()).as_ref()
                 != Some(&problem.message)
             {
-                self.events.warning(&**node, problem);
+                self.context.events.warning(&**node, problem);
             }
         }
     }
@@ -188,7 +212,7 @@ impl<P: LoadBalancers> Controller<P> {
         change: impl FnOnce(Change<'_>) -> Change<'_>,
     ) -> Result<bool, WriteError> {
         let Some(current) = self.current(service) else { return Ok(false) };
-        match change(Change::to(&current)).write(&self.writer).await? {
+        match change(Change::to(&current)).write(&self.context.writer).await? {
             Written::Nothing => Ok(true),
             Written::Gone => Ok(false),
             Written::Updated(updated) => {
@@ -199,6 +223,20 @@ impl<P: LoadBalancers> Controller<P> {
                 }
                 Ok(exists)
             }
+        }
+    }
+}
+
+fn measure(turn: &Turn, started: Instant, report: &Report) {
+    if turn.refresh && turn.priority == Priority::Routine && report.changed {
+        metrics::DRIFT_REPAIRS.add(&[]);
+    }
+    if let Some(since) = turn.node_change {
+        metrics::NODE_SYNCS.add(&[]);
+        metrics::NODE_SYNC_LATENCY.observe(&[], since.elapsed());
+        metrics::HOST_UPDATE_LATENCY.observe(&[], started.elapsed());
+        if report.outcome == Outcome::Failed {
+            metrics::NODE_SYNC_ERRORS.add(&[]);
         }
     }
 }

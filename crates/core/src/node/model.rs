@@ -1,14 +1,21 @@
-//! A Node, reduced to what decides whether it is a load balancer's target.
+//! A Node, reduced to the fields that some controller uses.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
-use serde::Deserialize;
+use ipnet::IpNet;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::jiff::Timestamp;
 use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
 use crate::watch::Slim;
 
+pub const REGION_LABEL: &str = "topology.kubernetes.io/region";
+pub(super) const UNINITIALISED_TAINT: &str = "node.cloudprovider.kubernetes.io/uninitialized";
+pub(super) const SHUTDOWN_TAINT: &str = "node.cloudprovider.kubernetes.io/shutdown";
 const EXCLUDE_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 /// Go's spellings of false. Any other value of the label, even an empty one, excludes.
 const FALSE: [&str; 6] = ["0", "f", "F", "false", "False", "FALSE"];
@@ -22,10 +29,49 @@ pub struct Node {
     pub name: SmolStr,
     pub uid: SmolStr,
     pub provider_id: Option<SmolStr>,
+    pub pod_ranges: Box<[IpNet]>,
+    pub(super) ready: bool,
+    pub(super) deleting: bool,
+    pub(super) network_unavailable: Option<bool>,
+    pub(super) taints: Box<[Taint]>,
+    pub(super) addresses: Box<[Address]>,
+    /// The kubelet's `--node-ip`.
+    pub(super) provided_ips: Option<SmolStr>,
+    created: Option<Timestamp>,
     resource_version: SmolStr,
     /// Sorted by key. Far smaller than a map, and there may be thousands of Nodes.
     labels: Box<[(SmolStr, SmolStr)]>,
     state: State,
+}
+
+/// Every field is kept, because changing one taint means writing them all back.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Taint {
+    pub key: SmolStr,
+    pub effect: SmolStr,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub value: Option<SmolStr>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub time_added: Option<SmolStr>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+pub struct Address {
+    pub r#type: AddressType,
+    #[serde(default)]
+    pub address: SmolStr,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+pub enum AddressType {
+    InternalIP,
+    ExternalIP,
+    InternalDNS,
+    ExternalDNS,
+    Hostname,
+    #[serde(other)]
+    Other,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,13 +114,26 @@ impl Node {
         }
     }
 
-    /// True for a heartbeat or a change of readiness.
-    pub(crate) fn is_equivalent(&self, other: &Self) -> bool {
-        (&self.uid, &self.provider_id, &self.labels, self.state)
-            == (&other.uid, &other.provider_id, &other.labels, other.state)
+    /// All that decides which load balancers it is a target of. Heartbeats and readiness do not.
+    pub(crate) fn as_target(&self) -> impl PartialEq + '_ {
+        (&self.provider_id, &self.labels, self.state)
     }
 
-    fn label(&self, key: &str) -> Option<&SmolStr> {
+    pub(super) fn is_uninitialised(&self) -> bool {
+        self.taints.iter().any(|taint| taint.key == UNINITIALISED_TAINT)
+    }
+
+    pub(super) fn is_tainted_as_shut_down(&self) -> bool {
+        self.taints.iter().any(|taint| taint.key == SHUTDOWN_TAINT)
+    }
+
+    pub fn age(&self) -> Duration {
+        self.created
+            .and_then(|created| Timestamp::now().duration_since(created).try_into().ok())
+            .unwrap_or_default()
+    }
+
+    pub fn label(&self, key: &str) -> Option<&SmolStr> {
         let index = self.labels.binary_search_by(|(candidate, _)| candidate.as_str().cmp(key));
         self.labels.get(index.ok()?).map(|(_, value)| value)
     }
@@ -98,6 +157,7 @@ impl Slim for Node {
 struct Wire {
     metadata: WireMeta,
     spec: WireSpec,
+    status: WireStatus,
 }
 
 #[derive(Default, Deserialize)]
@@ -107,7 +167,15 @@ struct WireMeta {
     uid: SmolStr,
     resource_version: SmolStr,
     deletion_timestamp: Option<IgnoredAny>,
+    creation_timestamp: Option<Time>,
     labels: BTreeMap<SmolStr, SmolStr>,
+    annotations: WireAnnotations,
+}
+
+#[derive(Default, Deserialize)]
+struct WireAnnotations {
+    #[serde(rename = "alpha.kubernetes.io/provided-node-ip")]
+    provided_ips: Option<SmolStr>,
 }
 
 #[derive(Default, Deserialize)]
@@ -115,17 +183,27 @@ struct WireMeta {
 struct WireSpec {
     #[serde(rename = "providerID")]
     provider_id: Option<SmolStr>,
-    taints: Vec<WireTaint>,
+    #[serde(rename = "podCIDRs")]
+    pod_ranges: Vec<SmolStr>,
+    taints: Vec<Taint>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct WireTaint {
-    key: SmolStr,
+struct WireStatus {
+    addresses: Vec<Address>,
+    conditions: Vec<WireCondition>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct WireCondition {
+    r#type: SmolStr,
+    status: SmolStr,
 }
 
 impl From<Wire> for Node {
-    fn from(Wire { metadata, spec }: Wire) -> Self {
+    fn from(Wire { metadata, spec, status }: Wire) -> Self {
         let excluded = metadata
             .labels
             .get(EXCLUDE_LABEL)
@@ -137,7 +215,26 @@ impl From<Wire> for Node {
         } else {
             State::Serving
         };
+        let condition = |kind: &str| {
+            status
+                .conditions
+                .iter()
+                .find(|condition| condition.r#type == kind)
+                .map(|condition| condition.status == "True")
+        };
         Self {
+            pod_ranges: spec
+                .pod_ranges
+                .iter()
+                .filter_map(|range| Some(range.parse::<IpNet>().ok()?.trunc()))
+                .collect(),
+            ready: condition("Ready").unwrap_or(false),
+            network_unavailable: condition("NetworkUnavailable"),
+            deleting: metadata.deletion_timestamp.is_some(),
+            taints: spec.taints.into(),
+            addresses: status.addresses.into(),
+            provided_ips: metadata.annotations.provided_ips.filter(|ips| !ips.is_empty()),
+            created: metadata.creation_timestamp.map(|time| time.0),
             name: metadata.name,
             uid: metadata.uid,
             provider_id: spec.provider_id.filter(|id| !id.is_empty()),

@@ -1,7 +1,4 @@
-//! What the Service reconciler needs from a cloud.
-//!
-//! The core calls a provider for one Service at a time, and only once the finalizer is on. It
-//! owns everything written to Kubernetes; the provider only reports.
+//! Load balancers. The core calls for one Service at a time, and only once its finalizer is on.
 
 use std::sync::Arc;
 

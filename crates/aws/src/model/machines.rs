@@ -1,0 +1,70 @@
+//! Instances, and the routes to them.
+
+use std::collections::BTreeMap;
+use std::net::{Ipv4Addr, Ipv6Addr};
+
+use ipnet::Ipv4Net;
+
+use super::{GroupId, InstanceId, RouteTableId, SubnetId, Tags, VpcId, Zone};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum InstanceState {
+    Running,
+    /// Pending or stopping.
+    Changing,
+    Stopped,
+    ShuttingDown,
+    Terminated,
+}
+
+#[derive(Clone, Debug)]
+pub struct Instance {
+    pub id: InstanceId,
+    /// The instance type.
+    pub kind: Option<String>,
+    pub zone: Option<Zone>,
+    pub state: InstanceState,
+    pub security_groups: Vec<GroupId>,
+    pub vpc: Option<VpcId>,
+    pub subnet: Option<SubnetId>,
+    pub tags: Tags,
+    /// Those in use, the primary one first.
+    pub interfaces: Vec<Interface>,
+    pub names: Names,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Names {
+    pub private_address: Option<String>,
+    pub private_name: Option<String>,
+    pub public_address: Option<String>,
+    pub public_name: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Interface {
+    pub ipv4: Vec<Ipv4Addr>,
+    pub ipv6: Vec<Ipv6Addr>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum IpFamily {
+    V4,
+    V6,
+}
+
+#[derive(Clone, Debug)]
+pub struct RouteTable {
+    pub id: RouteTableId,
+    pub tags: Tags,
+    pub routes: BTreeMap<Ipv4Net, Route>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Route {
+    Instance(InstanceId),
+    /// Its target is stopped or gone.
+    Blackhole,
+    /// To a gateway or the like.
+    Other,
+}

@@ -175,3 +175,30 @@ async fn china_and_govcloud_work_like_any_other_region() {
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_target_group_leaked_in_another_vpc_is_not_adopted() {
+    let world = World::running();
+    let vpc = world.aws.add_vpc().unwrap();
+    let parameters = format!("Name={WEB4_GROUP} Protocol=TCP Port=30084 VpcId={vpc}");
+    world.act(Api::ElbV2, "CreateTargetGroup", &parameters);
+    let theirs = world.aws.snapshot().target_groups;
+    let web = world.create(web4()).await;
+    world.assert_healthy(&web);
+    world.remove(&web).await;
+    assert_eq!(world.aws.snapshot().target_groups, theirs);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_group_that_load_balancer_controller_gives_the_same_name_is_left_alone() {
+    let managed = World::configured(MANAGED);
+    let name = managed.own_group(&managed.create(web4()).await).name;
+
+    let world = World::running();
+    let group = world.add_group(&name);
+    world.tag(&group, "elbv2.k8s.aws/cluster", "demo");
+    let before = world.group(&group);
+    let web = world.create(web4().with("type", "external")).await;
+    world.remove(&web).await;
+    assert_eq!(world.group(&group), before);
+}

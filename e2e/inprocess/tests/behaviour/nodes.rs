@@ -309,3 +309,37 @@ async fn an_ec2_outage_deregisters_nothing() {
         world.assert_serving(&web);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_last_targets_stay_until_their_replacements_are_registered() {
+    for kind in KINDS {
+        let world = World::running();
+        let (old, new) = (world.nodes[0].clone(), world.nodes[1].clone());
+        world.label_node(&old, "pool", Some("old"));
+        world.label_node(&new, "pool", Some("new"));
+        let web = world.create(kind.web().with("target-node-labels", "pool=old")).await;
+
+        break_calls(&world, Match::action(register(kind)).always());
+        world.edit(&web, |it| it.with("target-node-labels", "pool=new"));
+        sleep(Duration::from_mins(1)).await;
+        assert_eq!(world.targets(&web), set([&old.id]));
+
+        world.aws.clear_faults();
+        world.await_check().await;
+        assert_eq!(world.targets(&web), set([&new.id]));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_departed_node_is_deregistered_while_ec2_cannot_be_read() {
+    for kind in KINDS {
+        let world = World::running();
+        let web = world.create(kind.web()).await;
+        break_calls(&world, Match::any().api(Api::Ec2).always());
+        sleep(Duration::from_mins(11)).await;
+
+        world.delete_node(&world.nodes[0]);
+        sleep(PROMPTLY).await;
+        assert_eq!(world.targets(&web), world.node_ids());
+    }
+}

@@ -144,3 +144,24 @@ async fn a_misspelt_key_blocks_creation_and_opens_no_existing_load_balancer() {
         assert!(!world.is_open_to_all(&web));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_withdrawn_range_is_closed_even_while_another_change_keeps_failing() {
+    for (kind, config) in VARIANTS {
+        let world = World::configured(config);
+        let web = world.create(kind.web().with("ssl-cert", CERTIFICATE)).await;
+        world.aws.delete_certificate(RENEWED);
+        world.update(&web, |it| it.with("ssl-cert", RENEWED).ranges(&[OFFICE])).await;
+        world.assert_warned(&web, &["CertificateNotFound"]);
+        assert_eq!(admitted(&world, &web), set([OFFICE]));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn ranges_that_cannot_see_the_clients_address_are_reported() {
+    let world = World::running();
+    world.grant(BEYOND_THE_POLICY);
+    let hidden = Network.web().with("target-group-attributes", "preserve_client_ip.enabled=false");
+    let web = world.create(hidden.ranges(&[OFFICE])).await;
+    world.assert_warned(&web, &["source ranges cannot work"]);
+}

@@ -251,3 +251,18 @@ async fn too_few_addresses_for_the_subnets_create_nothing() {
     world.assert_warned(&web, &["eip-allocations", "3"]);
     world.assert_nothing_left();
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_emptied_list_moves_nothing() {
+    for kind in KINDS {
+        let world = World::running();
+        world.grant(BEYOND_THE_POLICY);
+        let internal = kind.web().with("internal", "true");
+        let web =
+            world.create(internal.with("subnets", &world.account.public_subnets.join(","))).await;
+        let mark = world.mark();
+        world.update(&web, |it| it.with("subnets", "")).await;
+        world.assert_warned(&web, &["subnets", "expected"]);
+        world.assert_no_aws_writes(mark);
+    }
+}

@@ -1,47 +1,112 @@
-//! From flags to a running controller, and back to a released Lease.
+//! From flags to running controllers, and back to a released Lease.
 
 use std::fs::File;
+use std::future::pending;
 use std::io::Read;
 use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result};
 use evenkeel_aws::{CloudConfig, Options, Provider};
+use evenkeel_core::Health;
 use evenkeel_core::election::{self, Election};
 use evenkeel_core::fence::Fence;
-use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::{Client, Config};
+use futures::FutureExt;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use crate::flags::{ElectionFlags, Flags};
+use crate::kubernetes::Clients;
+use crate::permissions;
+use crate::serving::{self, Endpoints, Guard};
+use crate::terms::{self, End};
 
 pub async fn run(flags: Flags) -> Result<()> {
     let stop = stop_on_signal()?;
-    let config = match flags.cloud_config.as_deref() {
+    announce(&flags);
+    let options = aws_options(&flags)?;
+    let clients = Clients::new(flags.kubeconfig.as_deref(), flags.master.as_ref()).await?;
+    let client = clients.main()?;
+    let mut needs = permissions::of_controllers(&client, &flags.controllers.selected());
+
+    let mut election = None;
+    if flags.election.enabled {
+        election = Some(Election::new(clients.main()?, election_settings(&flags.election))?);
+        needs.extend(permissions::of_election(&client, &flags.election));
+    }
+
+    let health = Health::default();
+    let started = Arc::new(AtomicBool::new(false));
+    if flags.serving.secure_port != 0 {
+        let guard = Guard::new(&flags.serving, &clients).await?;
+        needs.extend(guard.needs());
+        let endpoints = Endpoints { health: health.clone(), started: started.clone(), guard };
+        serving::start(&flags.serving, endpoints)?;
+    }
+
+    let Some(checked) = stop.run_until_cancelled(permissions::check(&needs)).await else {
+        return Ok(());
+    };
+    checked?;
+    started.store(true, Ordering::Relaxed);
+
+    let lead = async |fence: Fence| {
+        let connecting =
+            Provider::connect(options.clone(), evenkeel_aws::sdk_defaults(), fence.clone());
+        let provider = match stop.run_until_cancelled(Box::pin(connecting)).await {
+            Some(Ok(provider)) => provider,
+            Some(Err(error)) => return End::NoProvider(error.into()),
+            None => return End::Stopped,
+        };
+        // Without an election there is nobody to make way for.
+        let cut_off = if election.is_some() {
+            provider.unreachable().left_future()
+        } else {
+            pending().right_future()
+        };
+        let (client, controllers, health) =
+            (client.clone(), flags.controllers.selected(), health.clone());
+        let work = async |term| {
+            Box::pin(evenkeel_core::run(client, provider, controllers, fence, health, term)).await;
+        };
+        terms::work_until(&stop, cut_off, work).await
+    };
+    let stand = async || match &election {
+        Some(election) => Ok(Box::pin(election.run(&stop, &lead)).await?.unwrap_or(End::Stopped)),
+        None => Ok(lead(Fence::always_open()).await),
+    };
+    terms::repeat(&stop, stand).await
+}
+
+fn announce(flags: &Flags) {
+    let controllers = flags.controllers.names().join(",");
+    tracing::info!(version = env!("CARGO_PKG_VERSION"), controllers, "starting");
+    if flags.controllers.routes_lack_a_range() {
+        tracing::warn!(
+            "not running the route controller: give --cluster-cidr if pods need VPC routes, and \
+             --configure-cloud-routes=false if not"
+        );
+    }
+    // Names alone: we cannot tell what is safe to log in a value that we do not parse.
+    if !flags.without_effect.is_empty() {
+        tracing::info!("these flags have no effect: --{}", flags.without_effect.join(", --"));
+    }
+}
+
+fn aws_options(flags: &Flags) -> Result<Options> {
+    let config = match &flags.cloud_config {
         Some(path) => cloud_config(path)
             .with_context(|| format!("cannot use the cloud config {}", path.display()))?,
         None => CloudConfig::default(),
     };
-    let options =
-        Options { config, cluster_name: flags.cluster_name, rate_limits: flags.rate_limits };
-    let kubernetes = kubernetes_config(flags.kubeconfig.as_deref())
-        .await
-        .context("cannot find the API server")?;
-    let client = Client::try_from(kubernetes.clone())?;
-
-    let lead = async |fence: Fence| {
-        let connecting = Provider::connect(options, evenkeel_aws::sdk_defaults(), fence.clone());
-        if let Some(provider) = stop.run_until_cancelled(Box::pin(connecting)).await {
-            evenkeel_core::service::run(client, provider?, fence, stop.clone()).await;
-        }
-        Ok(())
-    };
-    if !flags.election.enabled {
-        return lead(Fence::always_open()).await;
-    }
-    // A client of its own, so that no burst of other requests can delay a renewal.
-    let election = Election::new(Client::try_from(kubernetes)?, election_settings(flags.election))?;
-    Box::pin(election.run(&stop, lead)).await?.unwrap_or(Ok(()))
+    Ok(Options {
+        config,
+        cluster_name: flags.cluster_name.clone(),
+        rate_limits: flags.rate_limits.clone(),
+        cluster_cidrs: flags.controllers.cluster_cidr.clone().unwrap_or_default(),
+        instance_tags: flags.controllers.instance_tags(),
+    })
 }
 
 fn cloud_config(path: &Path) -> Result<CloudConfig> {
@@ -54,27 +119,16 @@ fn cloud_config(path: &Path) -> Result<CloudConfig> {
     Ok(config)
 }
 
-async fn kubernetes_config(path: Option<&Path>) -> Result<Config> {
-    let mut config = match path {
-        Some(path) => {
-            Config::from_custom_kubeconfig(
-                Kubeconfig::read_from(path)?,
-                &KubeConfigOptions::default(),
-            )
-            .await?
-        }
-        None => Config::infer().await?,
-    };
-    // A retry inside the client would not pass the fence again. The queue does the retrying.
-    config.default_retry = false;
-    Ok(config)
-}
-
-fn election_settings(flags: ElectionFlags) -> election::Settings {
-    let ElectionFlags { lease_duration, renew_deadline, retry_period, name, namespace, .. } = flags;
-    let identity =
-        format!("{}_{}", gethostname::gethostname().to_string_lossy(), uuid::Uuid::new_v4());
-    election::Settings { namespace, name, identity, lease_duration, renew_deadline, retry_period }
+fn election_settings(flags: &ElectionFlags) -> election::Settings {
+    let host = gethostname::gethostname();
+    election::Settings {
+        namespace: flags.namespace.clone(),
+        name: flags.name.clone(),
+        identity: format!("{}_{}", host.to_string_lossy(), uuid::Uuid::new_v4()),
+        lease_duration: flags.lease_duration,
+        renew_deadline: flags.renew_deadline,
+        retry_period: flags.retry_period,
+    }
 }
 
 /// The first signal lets writes in flight finish. A second one ends the process at once.

@@ -191,7 +191,8 @@ impl Observer {
             Err(error) if error.cause == Cause::Denied => {
                 if self.tags_denied_at.lock().replace(Instant::now()).is_none() {
                     tracing::warn!(
-                        "{error}: tags follow edits to Services, but changes made in AWS go unnoticed"
+                        "{error}: tags follow edits to Services, but changes made in AWS go \
+                         unnoticed"
                     );
                 }
                 Ok(None)

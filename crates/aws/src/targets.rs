@@ -139,7 +139,8 @@ impl Targets {
             _ => {
                 self.spared_groups.extend(Some(groups));
                 let message = format!(
-                    "no rule is added for Nodes in the security groups {}: exactly one of them must have the tag {}",
+                    "no rule is added for Nodes in the security groups {}: exactly one of them \
+                     must have the tag {}",
                     listed(groups.iter().collect::<BTreeSet<_>>()),
                     cluster.tag_key(),
                 );

@@ -22,24 +22,63 @@ macro_rules! metrics {
 
 metrics! {
     LEADING: Gauge("leader_election_master_status", "Whether this process holds the Lease", "name");
-    QUEUE_DEPTH: Gauge("evenkeel_queue_depth", "Keys with work pending or running", "name", "priority");
-    QUEUE_WAIT: Timer("evenkeel_queue_wait_seconds", "From a trigger to the start of its turn", "name", "priority");
-    EVENT_TO_APPLIED: Timer("evenkeel_event_to_applied_seconds", "From a trigger to the end of its work", "name", "priority");
-    FAILING_SERVICES: Gauge("evenkeel_failing_services", "Services with the Degraded condition", "reason");
-    DRIFT_REPAIRS: Counter("evenkeel_drift_repairs_total", "Routine checks that had to change something");
+    QUEUE_DEPTH: Gauge(
+        "evenkeel_queue_depth",
+        "Keys with work pending or running", "name", "priority"
+    );
+    QUEUE_WAIT: Timer(
+        "evenkeel_queue_wait_seconds",
+        "From a trigger to the start of its turn", "name", "priority"
+    );
+    EVENT_TO_APPLIED: Timer(
+        "evenkeel_event_to_applied_seconds",
+        "From a trigger to the end of its work", "name", "priority"
+    );
+    FAILING_SERVICES: Gauge(
+        "evenkeel_failing_services",
+        "Services with the Degraded condition", "reason"
+    );
+    DRIFT_REPAIRS: Counter(
+        "evenkeel_drift_repairs_total",
+        "Routine checks that had to change something"
+    );
     WORKQUEUE_DEPTH: Gauge("workqueue_depth", "Keys with work pending or running", "name");
     WORKQUEUE_ADDS: Counter("workqueue_adds_total", "Triggers", "name");
     WORKQUEUE_RETRIES: Counter("workqueue_retries_total", "Turns that failed", "name");
-    WORKQUEUE_WAIT: Timer("workqueue_queue_duration_seconds", "From a trigger to the start of its turn", "name");
+    WORKQUEUE_WAIT: Timer(
+        "workqueue_queue_duration_seconds",
+        "From a trigger to the start of its turn", "name"
+    );
     WORKQUEUE_WORK: Timer("workqueue_work_duration_seconds", "Length of a turn", "name");
-    NODE_SYNCS: Counter("service_controller_loadbalancer_sync_total", "Turns in which a load balancer followed Nodes");
+    NODE_SYNCS: Counter(
+        "service_controller_loadbalancer_sync_total",
+        "Turns in which a load balancer followed Nodes"
+    );
     NODE_SYNC_ERRORS: Counter("service_controller_nodesync_error_total", "Those that failed");
-    NODE_SYNC_LATENCY: Timer("service_controller_nodesync_latency_seconds", "From a Node change to one load balancer having followed");
-    HOST_UPDATE_LATENCY: Timer("service_controller_update_loadbalancer_host_latency_seconds", "Length of a turn that followed Nodes");
-    TAINT_REMOVAL_DELAY: Timer("node_controller_cloud_provider_taint_removal_delay_seconds", "From a Node's creation to the removal of its taint");
-    INITIAL_SYNC_DELAY: Timer("node_controller_initial_node_sync_delay_seconds", "From a Node's creation to its initialisation");
-    ROUTE_SYNCS: Counter("route_controller_route_sync_total", "Comparisons of the route table with the Nodes");
-    TAGGING_DELAY: Timer("tagging_controller_inital_node_tagging_delay_seconds", "From a Node's creation to its instance being tagged");
+    NODE_SYNC_LATENCY: Timer(
+        "service_controller_nodesync_latency_seconds",
+        "From a Node change to one load balancer having followed"
+    );
+    HOST_UPDATE_LATENCY: Timer(
+        "service_controller_update_loadbalancer_host_latency_seconds",
+        "Length of a turn that followed Nodes"
+    );
+    TAINT_REMOVAL_DELAY: Timer(
+        "node_controller_cloud_provider_taint_removal_delay_seconds",
+        "From a Node's creation to the removal of its taint"
+    );
+    INITIAL_SYNC_DELAY: Timer(
+        "node_controller_initial_node_sync_delay_seconds",
+        "From a Node's creation to its initialisation"
+    );
+    ROUTE_SYNCS: Counter(
+        "route_controller_route_sync_total",
+        "Comparisons of the route table with the Nodes"
+    );
+    TAGGING_DELAY: Timer(
+        "tagging_controller_inital_node_tagging_delay_seconds",
+        "From a Node's creation to its instance being tagged"
+    );
 }
 
 /// An unlabelled metric should read zero before its first event, not be missing.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kube::Client;
+use kube::core::Status;
 use tokio::sync::Semaphore;
 
 use crate::fence::Fence;
@@ -26,13 +27,17 @@ pub(crate) enum WriteError {
 impl WriteError {
     /// The object is gone or has changed. The watch will bring what is true now.
     pub fn is_outdated(&self) -> bool {
-        matches!(self, Self::Api(kube::Error::Api(status)) if status.is_conflict())
-            || self.is_gone()
+        self.is_gone() || self.status().is_some_and(Status::is_conflict)
     }
 
     /// The object no longer exists, or another has taken its name.
     pub fn is_gone(&self) -> bool {
-        matches!(self, Self::Api(kube::Error::Api(status)) if status.is_not_found() || status.message.contains("metadata.uid"))
+        self.status()
+            .is_some_and(|status| status.is_not_found() || status.message.contains("metadata.uid"))
+    }
+
+    fn status(&self) -> Option<&Status> {
+        if let Self::Api(kube::Error::Api(status)) = self { Some(status) } else { None }
     }
 }
 

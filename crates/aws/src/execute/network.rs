@@ -2,7 +2,7 @@
 
 use super::{Done, Executor, Stop};
 use crate::model::{
-    Arn, Availability, Front, HealthCheck, NetworkListener, Protocol, TargetAttributes,
+    Arn, Availability, Front, HealthCheck, NetworkListener, Protocol, Tags, TargetAttributes,
     TargetGroup, TargetGroupName,
 };
 use crate::plan::NetworkStep;
@@ -47,42 +47,44 @@ impl Executor<'_> {
                 Ok(())
             }
             NetworkStep::CreateListener { port, front, target_group, tags } => {
-                let group = self.target_group_arn(target_group)?;
-                let arn = aws.create_listener(&self.arn()?, *port, front, &group, tags).await?;
-                let listener = NetworkListener {
-                    arn,
-                    front: front.clone(),
-                    target_group: Some(group),
-                    tags: Some(tags.clone()),
-                };
-                self.with(|resources| {
-                    resources
-                        .network
-                        .as_mut()
-                        .map(|network| drop(network.listeners.insert(*port, listener)))
-                })
+                self.create_listener(*port, front, target_group, tags).await
             }
             NetworkStep::ChangeListener { port, front, target_group } => {
-                let group = self.target_group_arn(target_group)?;
-                aws.modify_listener(&self.listener_arn(*port)?, front, &group).await?;
-                self.with(|resources| {
-                    let listener = resources.network.as_mut()?.listeners.get_mut(port)?;
-                    let kept = listener
-                        .front
-                        .ssl_policy
-                        .take()
-                        .filter(|_| front.protocol == Protocol::Tls);
-                    listener.front =
-                        Front { ssl_policy: front.ssl_policy.clone().or(kept), ..front.clone() };
-                    listener.target_group = Some(group);
-                    Some(())
-                })
+                self.change_listener(*port, front, target_group).await
             }
             NetworkStep::DeleteListener(port) => {
                 aws.delete_listener(&self.listener_arn(*port)?).await?;
                 self.with(|resources| resources.network.as_mut()?.listeners.remove(port).map(drop))
             }
         }
+    }
+
+    async fn create_listener(
+        &self,
+        port: u16,
+        front: &Front,
+        group: &TargetGroupName,
+        tags: &Tags,
+    ) -> Done {
+        let group = self.target_group_arn(group)?;
+        let arn = self.aws.create_listener(&self.arn()?, port, front, &group, tags).await?;
+        let (front, tags) = (front.clone(), Some(tags.clone()));
+        let listener = NetworkListener { arn, front, target_group: Some(group), tags };
+        self.with(|resources| Some(resources.network.as_mut()?.listeners.insert(port, listener)))
+            .map(drop)
+    }
+
+    async fn change_listener(&self, port: u16, front: &Front, group: &TargetGroupName) -> Done {
+        let group = self.target_group_arn(group)?;
+        self.aws.modify_listener(&self.listener_arn(port)?, front, &group).await?;
+        self.with(|resources| {
+            let listener = resources.network.as_mut()?.listeners.get_mut(&port)?;
+            let kept = listener.front.ssl_policy.take().filter(|_| front.protocol == Protocol::Tls);
+            listener.front =
+                Front { ssl_policy: front.ssl_policy.clone().or(kept), ..front.clone() };
+            listener.target_group = Some(group);
+            Some(())
+        })
     }
 
     pub(super) fn target_group_arn(&self, name: &TargetGroupName) -> Result<Arn, Stop> {

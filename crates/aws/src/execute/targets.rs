@@ -24,7 +24,8 @@ impl Executor<'_> {
                         if register { "register with" } else { "deregister from" },
                         batch.iter().map(|t| &t.instance),
                     );
-                    tracing::info!(load_balancer = %self.name, instances = listed(instances.clone()), "{verb} {pool}");
+                    let list = listed(instances.clone());
+                    tracing::info!(load_balancer = %self.name, instances = list, "{verb} {pool}");
                     self.instances.accept(instances, kind);
                     self.remember(pool, register, batch)?;
                     continue;

@@ -222,7 +222,9 @@ impl Ledger {
             for (permission, purpose) in view.possible_rules(group) {
                 let Some(anchor) = permission.anchor() else { continue };
                 let owner = purpose.load_balancer().map(|(_, name)| name);
-                let from_own_group = matches!(&anchor, Anchor::Group(source) if account.traces.own_groups.contains(source));
+                let source = if let Anchor::Group(source) = &anchor { Some(source) } else { None };
+                let from_own_group =
+                    source.is_some_and(|id| account.traces.own_groups.contains(id));
                 let belonged = owner == Some(name)
                     || held.is_some_and(|held| held.contains(permission))
                     || (from_own_group && is_cluster_group)
@@ -240,10 +242,7 @@ impl Ledger {
                     }
                     (None, Some(_)) => surplus.revoke.extend([rule]),
                     (None, None) if from_own_group => surplus.revoke.extend([rule]),
-                    (None, None)
-                        if is_cluster_group
-                            && matches!(&anchor, Anchor::Group(source) if source != group) =>
-                    {
+                    (None, None) if is_cluster_group && source.is_some_and(|id| id != group) => {
                         surplus.unproven.push(rule.0);
                     }
                     (None, None) => {}

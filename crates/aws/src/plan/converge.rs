@@ -9,7 +9,7 @@ use super::{
     Extent, FrameStep, GroupStep, NetworkStep, NodeRulesStep, Plan, Reached, Situation, Step,
     Surroundings, add_following, claims, tags,
 };
-use crate::model::{Attributes, Frame, GroupId, Kind, Setting};
+use crate::model::{Attributes, Frame, GroupId, Kind, Placement, Setting};
 use crate::record::Record;
 use crate::spec::{self, Annotation, Spec};
 
@@ -68,28 +68,11 @@ impl Planner<'_> {
         let narrow = self.situation.node_rules(NodeRulesStep::Close(interim, traces.clone()));
         self.plan.add(narrow, &[&nodes_open]);
 
-        let mut switched = Reached::new();
-        let exists = if self.live.is_some() {
-            switched.extend(self.attach(&groups, &nodes_open));
-            let step = |placement| Step::Frame(kind, FrameStep::SetSubnets(placement));
-            switched.extend(
-                route
-                    .moves
-                    .into_iter()
-                    .fold(nodes_open.clone(), |moved, next| self.plan.add(step(next), &[&moved])),
-            );
-            Reached::new()
+        let (exists, mut switched) = if self.live.is_some() {
+            let regrouped = self.attach(&groups, &nodes_open);
+            (Reached::new(), [regrouped, self.relocate(route.moves, &nodes_open)].concat())
         } else {
-            let frame = Frame {
-                hostname: None,
-                scheme: self.spec.scheme,
-                placement: route.destination,
-                security_groups: groups.attached.clone(),
-                attributes: Some(Attributes::default()),
-                tags: Some(self.resource_tags()),
-            };
-            self.plan
-                .add(Step::Frame(kind, FrameStep::Create(frame, self.spec.listeners.clone())), &[])
+            (self.create(route.destination, &groups.attached), Reached::new())
         };
         let footing = Footing { exists, nodes_open };
         let mut settled = Record {
@@ -112,6 +95,26 @@ impl Planner<'_> {
         Ok(Extent::Whole(Box::new(settled)))
     }
 
+    fn create(&mut self, placement: Placement, groups: &BTreeSet<GroupId>) -> Reached {
+        let frame = Frame {
+            hostname: None,
+            scheme: self.spec.scheme,
+            placement,
+            security_groups: groups.clone(),
+            attributes: Some(Attributes::default()),
+            tags: Some(self.resource_tags()),
+        };
+        let step = FrameStep::Create(frame, self.spec.listeners.clone());
+        self.plan.add(Step::Frame(self.spec.kind, step), &[])
+    }
+
+    /// Health checks from a new subnet must be admitted before the load balancer enters it.
+    fn relocate(&mut self, moves: Vec<Placement>, nodes_open: &Reached) -> Reached {
+        moves.into_iter().fold(nodes_open.clone(), |moved, next| {
+            self.plan.add(Step::Frame(self.spec.kind, FrameStep::SetSubnets(next)), &[&moved])
+        })
+    }
+
     fn attributes(&mut self, exists: &Reached) {
         let current = self.live.map_or(Some(Attributes::default()), |live| live.attributes.clone());
         let Some(old) = current else { return };
@@ -132,7 +135,8 @@ impl Planner<'_> {
         let other = resources.kinds().find(|kind| *kind != self.spec.kind);
         if let Some(other) = other {
             let message = format!(
-                "the Service also has a {other}, which is left as it is until the Service is deleted"
+                "the Service also has a {other}, which is left as it is until the Service is \
+                 deleted"
             );
             self.plan.problems.push(Problem::new(Reason::SettingNotApplied, message));
             settled.node_rules.extend(resources.anchors(other));
@@ -161,7 +165,8 @@ impl Planner<'_> {
                 && Annotation::Internal.on(self.situation.service).is_none();
             let annotation = if by_scheme { Annotation::Scheme } else { Annotation::Internal };
             let why = format!(
-                "the load balancer is still {}, which AWS cannot change. Create a new Service to get an {} one",
+                "the load balancer is still {}, which AWS cannot change. Create a new Service to \
+                 get an {} one",
                 live.scheme, self.spec.scheme
             );
             self.not_applied(annotation, why);
@@ -187,6 +192,10 @@ impl Planner<'_> {
 
     /// For a setting that differs in AWS because the Go controller never applied it.
     pub fn leave_dormant(&mut self, annotation: Annotation) {
-        self.not_applied(annotation, "AWS differs, because the Go controller did not apply this. Edit the annotation to apply it");
+        self.not_applied(
+            annotation,
+            "AWS differs, because the Go controller did not apply this. \
+            Edit the annotation to apply it",
+        );
     }
 }

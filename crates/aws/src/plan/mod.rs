@@ -31,6 +31,8 @@ pub use network::wanted_target_group_names;
 pub use step::*;
 pub use tags::settle_tags;
 
+const LOAD_BALANCER_CONTROLLER_TAG: &str = "elbv2.k8s.aws/cluster";
+
 pub type Subnets = BTreeMap<SubnetId, Subnet>;
 
 /// What is known about one Service's corner of AWS.
@@ -193,8 +195,9 @@ impl<'a> Situation<'a> {
             Kind::Classic => !self.cluster.is_anothers(&group.tags),
             // AWS Load Balancer Controller gives its own group the very same name.
             Kind::Network => {
-                self.cluster.is_tagged(&group.tags)
-                    && !group.tags.contains_key("elbv2.k8s.aws/cluster")
+                let is_theirs = group.tags.contains_key(LOAD_BALANCER_CONTROLLER_TAG)
+                    && !self.record.tags.contains_key(LOAD_BALANCER_CONTROLLER_TAG);
+                self.cluster.is_tagged(&group.tags) && !is_theirs
             }
         };
         is_ours.then_some(id)

@@ -82,39 +82,34 @@ impl Planner<'_> {
             );
         }
 
-        for (name, group) in situation
-            .resources
-            .target_groups
-            .iter()
-            .filter(|(name, _)| !names.values().any(|wanted| wanted == *name))
-        {
-            let uses_it = |port: &u16| {
-                situation.resources.target_group_of(*port).is_some_and(|(used, _)| used == name)
-            };
-            let detached: Reached = listening
-                .iter()
-                .filter(|(port, _)| uses_it(port))
-                .flat_map(|(_, state)| state)
-                .copied()
-                .collect();
-            if !is_own_target_group(situation.service, name) {
+        self.retire_target_groups(&names, &listening);
+        switched.into_iter().chain(listening.into_values().flatten()).collect()
+    }
+
+    fn retire_target_groups(
+        &mut self,
+        wanted: &BTreeMap<u16, TargetGroupName>,
+        listening: &BTreeMap<u16, Reached>,
+    ) {
+        let (service, resources) = (self.situation.service, self.situation.resources);
+        for (name, group) in &resources.target_groups {
+            if wanted.values().any(|wanted| wanted == name) || !is_own_target_group(service, name) {
                 continue;
             }
+            let uses_it =
+                |port| resources.target_group_of(port).is_some_and(|(used, _)| used == name);
+            let switches = listening.iter().filter(|(port, _)| uses_it(**port));
+            let detached: Reached = switches.flat_map(|(_, state)| state).copied().collect();
             // It serves until the switch, which may be failing, so it follows the Nodes until then.
             let mut synced = targets::Synced::default();
             if !detached.is_empty() {
-                synced = targets::sync(
-                    &mut self.plan,
-                    &Pool::TargetGroup(name.clone()),
-                    &group.targets,
-                    self.around.targets,
-                    &Reached::new(),
-                );
+                let (pool, nodes) = (Pool::TargetGroup(name.clone()), self.around.targets);
+                synced =
+                    targets::sync(&mut self.plan, &pool, &group.targets, nodes, &Reached::new());
             }
             let delete = Step::Network(NetworkStep::DeleteTargetGroup(name.clone()));
             self.plan.add_after(delete, &[&detached], &[&synced.registered, &synced.deregistered]);
         }
-        switched.into_iter().chain(listening.into_values().flatten()).collect()
     }
 
     fn target_group(

@@ -51,7 +51,8 @@ impl Planner<'_> {
                 } else if let Some(moves) = moves(current, &wanted, self.around.subnets) {
                     route = Route { destination: moves.last().unwrap_or(current).clone(), moves };
                 } else {
-                    let why = "a load balancer in a single zone cannot swap its subnet. Add a second zone first";
+                    let why = "a load balancer in a single zone cannot swap its subnet. Add a \
+                        second zone first";
                     self.not_applied(Annotation::Subnets, why);
                 }
             }
@@ -71,7 +72,11 @@ impl Planner<'_> {
             (private_differs, Annotation::PrivateAddresses),
         ] {
             if differs {
-                self.not_applied(annotation, "AWS cannot change the address of a load balancer in a subnet. Create a new Service");
+                self.not_applied(
+                    annotation,
+                    "AWS cannot change the address of a load balancer \
+                    in a subnet. Create a new Service",
+                );
             }
         }
         route
@@ -96,7 +101,8 @@ impl Planner<'_> {
                 ""
             };
             let why = format!(
-                "discovery found no subnet in {} with {public}{MIN_FREE_ADDRESSES} free addresses and no other cluster's tag",
+                "discovery found no subnet in {} with {public}{MIN_FREE_ADDRESSES} free \
+                 addresses and no other cluster's tag",
                 cluster.vpc
             );
             return Err(problem(Annotation::Subnets, why));
@@ -138,7 +144,8 @@ impl Planner<'_> {
             self.around.targets.zones.iter().filter(|zone| !zones.contains(zone)).collect();
         if !unserved.is_empty() {
             let message = format!(
-                "Nodes in {} get no traffic, because the load balancer has no subnet there. To add one, list all of its subnets in {}",
+                "Nodes in {} get no traffic, because the load balancer has no subnet there. To \
+                 add one, list all of its subnets in {}",
                 listed(unserved),
                 Annotation::Subnets,
             );

@@ -85,7 +85,8 @@ impl Planner<'_> {
         let name = situation.cluster.security_group_name(situation.service, kind);
         if let Some((group, _)) = situation.groups.named(&name) {
             let message = format!(
-                "security group {name} ({group}) is another cluster's or controller's, so it is left alone. If it is this cluster's, tag it {}",
+                "security group {name} ({group}) is another cluster's or controller's, so it is \
+                 left alone. If it is this cluster's, tag it {}",
                 situation.cluster.tag_key()
             );
             self.plan.problems.push(Problem::new(Reason::SyncLoadBalancerFailed, message));

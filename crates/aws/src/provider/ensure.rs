@@ -13,7 +13,7 @@ use crate::api::Aws;
 use crate::execute::Run;
 use crate::gateway::{Cause, Result};
 use crate::model::{InstanceId, Kind};
-use crate::plan::{self, Extent, Plan, Subnets, Surroundings};
+use crate::plan::{self, Extent, Plan, Surroundings};
 use crate::spec::{self, Annotation, Spec};
 use crate::targets::{self, Candidate, Targets};
 
@@ -21,6 +21,7 @@ use crate::targets::{self, Candidate, Targets};
 const INSTANCE_MAX_AGE: Duration = Duration::from_mins(4);
 /// A plan is redone once after creating a security group and once after ELB refuses an instance.
 const MAX_ROUNDS: usize = 3;
+const MIN_RECHECK: Duration = Duration::from_secs(1);
 
 impl Pass<'_> {
     pub(super) async fn ensure(&mut self, nodes: &[Member]) -> Result<()> {
@@ -51,8 +52,7 @@ impl Pass<'_> {
             None => None,
         };
         if let Some(kind) = live.or(spec.as_ref().map(|spec| spec.kind)) {
-            let serves =
-                self.apply(spec.as_ref(), kind, &candidates, &provider.subnets.latest()).await;
+            let serves = self.apply(spec.as_ref(), kind, &candidates).await;
             if !external {
                 self.report_address(kind, serves);
             }
@@ -66,53 +66,54 @@ impl Pass<'_> {
         spec: Option<&Spec>,
         kind: Kind,
         candidates: &[Candidate<'_>],
-        subnets: &Subnets,
     ) -> bool {
-        let provider = self.provider;
-        let mut round = 1;
+        let mut rounds_left = MAX_ROUNDS;
         loop {
-            let claimed = provider.node_groups.claimed_rules(&self.name);
-            let (mut targets, plan) = {
-                let (instances, view) = (provider.instances.entries(), provider.groups.view());
-                let targets =
-                    Targets::choose(candidates, kind, &instances, &view, &provider.cluster);
-                let (situation, around) = (
-                    self.situation(&view),
-                    Surroundings { subnets, targets: &targets, claimed: &claimed },
-                );
-                let plan = spec.map_or_else(
-                    || plan::follow_nodes(situation, around, kind),
-                    |spec| plan::converge(situation, around, spec),
-                );
-                (targets, plan)
-            };
+            let (targets, plan) = self.plan(spec, kind, candidates);
             let run = self.execute(&plan).await;
             let has_more = run.incomplete.is_empty()
                 && (matches!(plan.extent, Extent::FirstPart) || run.notes.target_refused);
-            if has_more && round < MAX_ROUNDS {
-                round += 1;
+            rounds_left -= 1;
+            if has_more && rounds_left > 0 {
                 continue;
             }
-            self.verdict
-                .report
-                .problems
-                .extend(plan.problems.iter().cloned().chain(targets.problems.drain(..)));
-            self.verdict.report.node_problems = targets.node_problems;
             if let Some(due) = targets.recheck.or(has_more.then(Instant::now)) {
-                self.verdict.include(Outcome::RetryAfter(
-                    due.saturating_duration_since(Instant::now()).max(Duration::from_secs(1)),
-                ));
+                let wait = due.saturating_duration_since(Instant::now());
+                self.verdict.include(Outcome::RetryAfter(wait.max(MIN_RECHECK)));
             }
             if matches!(plan.extent, Extent::Blocked) {
                 self.memory.fresh_since = Instant::now();
                 self.verdict.include(Outcome::Failed);
             }
+            let report = &mut self.verdict.report;
+            report.problems.extend(plan.problems.iter().cloned().chain(targets.problems));
+            report.node_problems = targets.node_problems;
             if let Some(spec) = spec {
                 self.settle_record(spec, &plan, &run).await;
             }
             return matches!(plan.extent, Extent::Whole(_))
                 && !run.incomplete.iter().any(|step| step.is_needed_for_traffic());
         }
+    }
+
+    /// With no spec to apply, the plan only follows the Nodes.
+    fn plan(
+        &self,
+        spec: Option<&Spec>,
+        kind: Kind,
+        candidates: &[Candidate<'_>],
+    ) -> (Targets, Plan) {
+        let provider = self.provider;
+        let claimed = provider.node_groups.claimed_rules(&self.name);
+        let subnets = provider.subnets.latest();
+        let (instances, view) = (provider.instances.entries(), provider.groups.view());
+        let targets = Targets::choose(candidates, kind, &instances, &view, &provider.cluster);
+        let around = Surroundings { subnets: &subnets, targets: &targets, claimed: &claimed };
+        let plan = match spec {
+            Some(spec) => plan::converge(self.situation(&view), around, spec),
+            None => plan::follow_nodes(self.situation(&view), around, kind),
+        };
+        (targets, plan)
     }
 
     /// A Node may come with a security group that is newer than our listing.
@@ -217,7 +218,8 @@ impl Pass<'_> {
         let report = &mut self.verdict.report;
         if kind == Kind::Network && resources.network.as_ref().is_some_and(|network| network.failed)
         {
-            let message = "AWS failed to provision the load balancer. Delete it in AWS to have it built again";
+            let message = "AWS failed to provision the load balancer. Delete it in AWS to have \
+                it built again";
             report.problems.push(Problem::new(Reason::SyncLoadBalancerFailed, message));
             report.address = Address::None;
         } else if let Some(hostname) =

@@ -25,7 +25,8 @@ impl Reader<'_> {
         let internal = !["", "false"].contains(&raw);
         let text = Text::new(raw, Dialect::Plain);
         if internal && (text.value.is_empty() || boolean(text) == Some(false)) {
-            let why = "read as true, as the Go controller reads it. Only exactly false means internet-facing";
+            let why = "read as true, as the Go controller reads it. Only exactly false means \
+                internet-facing";
             self.not_applied(Annotation::Internal, why);
         }
         let scheme =
@@ -93,7 +94,8 @@ impl Reader<'_> {
     pub fn security_groups(&mut self, cluster: &Cluster) -> (Vec<GroupId>, Vec<GroupId>) {
         if self.kind == Kind::Network && !cluster.behaviour.manage_network_security_groups {
             if self.is_set(Annotation::SecurityGroups) {
-                let why = "a Network Load Balancer gets groups only with NLBSecurityGroupMode = Managed in the cloud config";
+                let why = "a Network Load Balancer gets groups only with NLBSecurityGroupMode = \
+                    Managed in the cloud config";
                 self.not_applied(Annotation::SecurityGroups, why);
             }
             return (Vec::new(), Vec::new());
@@ -118,7 +120,8 @@ impl Reader<'_> {
             && !spec.target_attributes.preserve_client_ip
             && !cluster.behaviour.manage_network_security_groups
         {
-            let why = "Nodes then see the load balancer's address instead of the client's, so the source ranges cannot work";
+            let why = "Nodes then see the load balancer's address instead of the client's, so \
+                the source ranges cannot work";
             self.not_applied(Annotation::TargetGroupAttributes, why);
         }
     }
@@ -154,11 +157,13 @@ impl Reader<'_> {
         let restricts = !ranges.is_empty() && !ranges.contains(&IpNet::default());
         let warning = if restricts && !enforced {
             Some(
-                "source ranges are not applied, because the load balancer's security group is supplied: put them in that group",
+                "source ranges are not applied, because the load balancer's security group is \
+                 supplied: put them in that group",
             )
         } else if restricts && ranges.iter().all(|range| matches!(range, IpNet::V6(_))) {
             Some(
-                "every source range is IPv6, but the load balancer has only IPv4: no client can connect",
+                "every source range is IPv6, but the load balancer has only IPv4: no client can \
+                 connect",
             )
         } else {
             None

@@ -49,7 +49,8 @@ impl Reader<'_> {
         match (plain, go) {
             (Some(plain), Some(go)) if plain == go => return plain,
             (_, Some(go)) if dormant => {
-                let why = "it is still read as the Go controller misread it. Edit it to apply its plain meaning";
+                let why = "it is still read as the Go controller misread it. Edit it to apply \
+                    its plain meaning";
                 self.not_applied(annotation, format_args!("{why}; expected {allowed}"));
                 return go;
             }
@@ -97,7 +98,8 @@ impl Reader<'_> {
 
     pub fn differs(&mut self, annotation: Annotation, advice: impl Display) {
         let why = format_args!(
-            "applied, but the Go controller would not read it this way. To be able to roll back, {advice}"
+            "applied, but the Go controller would not read it this way. To be able to roll back, \
+             {advice}"
         );
         self.note(Reason::DiffersFromGoController, annotation, why);
     }

@@ -102,7 +102,10 @@ impl<P: LoadBalancers> Controller<P> {
                 "EnsuredLoadBalancer",
                 "Ensured load balancer",
             );
-        } else if report.changed && report.outcome == Outcome::Done {
+        } else if report.changed
+            && report.outcome != Outcome::Failed
+            && !service.marks.ingress.is_empty()
+        {
             self.context.events.normal(
                 Source::Services,
                 service,

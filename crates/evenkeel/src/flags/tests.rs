@@ -11,21 +11,25 @@ fn read(line: &str) -> Result<Flags, clap::Error> {
     Flags::read(["evenkeel"].into_iter().chain(line.split_whitespace()).map(OsString::from))
 }
 
+fn names() -> Vec<String> {
+    whole_command().get_arguments().filter_map(Arg::get_long).map(str::to_owned).collect()
+}
+
 fn controllers(line: &str) -> String {
     read(line).unwrap().controllers.names().join(" ")
 }
 
 #[test]
 fn the_document_has_every_flag_and_no_other() {
-    let command = whole_command();
-    let real: BTreeSet<_> = command.get_arguments().filter_map(Arg::get_long).collect();
+    let names = names();
+    let real: BTreeSet<_> = names.iter().map(String::as_str).collect();
     let first_cells =
         DOCUMENT.lines().filter_map(|line| line.strip_prefix("| ")?.split('|').next());
     let documented: BTreeSet<_> =
         first_cells.flat_map(|cell| cell.split('`')).filter_map(|s| s.strip_prefix("--")).collect();
     let differences: Vec<_> = real.symmetric_difference(&documented).collect();
     assert!(differences.is_empty(), "{differences:?}");
-    command.debug_assert();
+    whole_command().debug_assert();
 }
 
 #[test]
@@ -132,9 +136,7 @@ proptest! {
 
     #[test]
     fn no_value_of_any_flag_causes_a_panic(
-        name in select(Vec::from_iter(
-            whole_command().get_arguments().filter_map(|flag| flag.get_long().map(str::to_owned))
-        )),
+        name in select(names()),
         value in "[0-9a-z*,.:/=-]{0,12}|\\PC{0,12}",
     ) {
         let _ = read(&format!("--{name}={value}"));

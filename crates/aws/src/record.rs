@@ -17,6 +17,9 @@ use crate::spec::Annotation;
 pub struct Record {
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub target_groups: BTreeSet<TargetGroupName>,
+    /// We have made, or are about to make, a security group for the load balancer.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub security_group: bool,
     /// Finds the node rules that the Service shares under another's description.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub node_rules: BTreeSet<Anchor>,
@@ -100,7 +103,8 @@ mod tests {
     #[test]
     fn format_1_is_read_and_written_unchanged() {
         let stored = concat!(
-            r#"{"format":"1","targetGroups":["k8s-a-b-0123456789"],"nodeRules":[30080,"sg-1"],"#,
+            r#"{"format":"1","targetGroups":["k8s-a-b-0123456789"],"securityGroup":true,"#,
+            r#""nodeRules":[30080,"sg-1"],"#,
             r#""settings":["cross-zone","access-log","access-log-interval","draining","draining-timeout","#,
             r#""idle-timeout","preserve-client-ip","proxy-protocol-v2","ssl-policy","subnets"],"#,
             r#""tags":{"env":null,"team":"web"},"dormant":{"ssl-ports":"e3b0c442"},"deleting":true}"#,

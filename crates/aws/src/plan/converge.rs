@@ -81,6 +81,7 @@ impl Planner<'_> {
             ..self.plan.record.clone()
         };
         settled.target_groups.clear();
+        settled.security_group = groups.own.is_some();
         switched.extend(match kind {
             Kind::Classic => self.classic(&footing),
             Kind::Network => self.network(&footing, &mut settled),

@@ -156,6 +156,7 @@ pub fn remove(situation: Situation<'_>) -> Plan {
     let mut plan = Plan::new(situation.record);
     plan.record.node_rules.extend(situation.resources.all_anchors());
     plan.record.target_groups.extend(situation.own_target_groups().cloned());
+    plan.record.security_group |= situation.own_groups().next().is_some();
     plan.record.deleting |= situation.resources.has_load_balancer();
     let gone: Reached = situation
         .resources
@@ -203,7 +204,7 @@ impl<'a> Situation<'a> {
         is_ours.then_some(id)
     }
 
-    fn own_groups(self) -> impl Iterator<Item = &'a GroupId> {
+    pub fn own_groups(self) -> impl Iterator<Item = &'a GroupId> {
         [Kind::Classic, Kind::Network].into_iter().filter_map(move |kind| self.own_group(kind))
     }
 

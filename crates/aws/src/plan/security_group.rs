@@ -79,6 +79,7 @@ impl Planner<'_> {
     /// Much depends on the group's id, so creating it ends the first part of the plan.
     fn own_group(&mut self) -> Result<GroupId, Extent> {
         let (situation, kind) = (self.situation, self.spec.kind);
+        self.plan.record.security_group = true;
         if let Some(group) = situation.own_group(kind) {
             return Ok(group.clone());
         }

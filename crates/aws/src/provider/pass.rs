@@ -123,23 +123,13 @@ impl<'a> Pass<'a> {
 
     /// Works out, on the first reading, what an earlier leader or the Go controller left us.
     fn take_over(&mut self) {
+        let inherited = self.memory.inherited.take();
+        if inherited.as_deref().is_some_and(|first_seen| self.may_have_unseen_resources(first_seen))
+        {
+            self.memory.doubt();
+        }
         let memory = &mut self.memory;
         let found = memory.resources.has_load_balancer();
-        let inherited = memory.inherited.take();
-        if let Some(first_seen) = &inherited {
-            let is_ours = !first_seen.spec.has_class && !spec::is_external(first_seen);
-            let may_be_creating = if found {
-                memory.unseen_target_groups().next().is_some()
-            } else {
-                memory
-                    .stored_record
-                    .as_ref()
-                    .map_or(first_seen.marks.ingress.is_empty(), |record| !record.deleting)
-            };
-            if may_be_creating && (is_ours || memory.stored_record.is_some()) {
-                memory.doubt();
-            }
-        }
         if found && memory.stored_record.is_none() && memory.baseline.is_none() {
             let first_seen = inherited.as_deref().unwrap_or(self.service);
             let mut record = Record::taking_over(first_seen);
@@ -154,6 +144,20 @@ impl<'a> Pass<'a> {
             memory.baseline = Some(record.clone());
             memory.record = record;
         }
+    }
+
+    /// Whether the previous leader may have made something that AWS is not showing us yet.
+    fn may_have_unseen_resources(&self, first_seen: &Service) -> bool {
+        let lacks_load_balancer = !self.memory.resources.has_load_balancer();
+        let Some(record) = &self.memory.stored_record else {
+            let is_ours = !first_seen.spec.has_class && !spec::is_external(first_seen);
+            return is_ours && lacks_load_balancer && first_seen.marks.ingress.is_empty();
+        };
+        let lacks_group =
+            self.situation(&self.provider.groups.view()).own_groups().next().is_none();
+        (lacks_load_balancer && !record.deleting)
+            || (lacks_group && record.security_group)
+            || self.memory.unseen_target_groups().next().is_some()
     }
 
     pub async fn execute<'p>(&mut self, plan: &'p Plan) -> Run<'p> {

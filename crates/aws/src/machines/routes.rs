@@ -37,7 +37,7 @@ impl Router {
         cluster: &Cluster,
         nodes: &[Arc<Node>],
     ) -> std::result::Result<RouteResults, String> {
-        let table = &self.table(aws, cluster).await?;
+        let mut table = Self::table(aws, cluster).await?;
         let ours: Vec<_> =
             nodes.iter().filter_map(|node| Some((node, instance_of(node, cluster)?))).collect();
         let wanted: Vec<_> = ours
@@ -46,6 +46,9 @@ impl Router {
             .collect();
         let instances: BTreeSet<_> = ours.iter().map(|(_, instance)| instance).collect();
         let claimed: BTreeSet<_> = wanted.iter().map(|(_, _, range)| range).collect();
+
+        self.replay_recent(&mut table, &claimed);
+        let table = &table;
 
         let stale = table.routes.iter().filter(|(range, route)| {
             let is_ours = **route == Route::Blackhole
@@ -72,16 +75,12 @@ impl Router {
         Ok(creations.await.into_iter().flatten().collect())
     }
 
-    async fn table(
-        &self,
-        aws: Aws<'_>,
-        cluster: &Cluster,
-    ) -> std::result::Result<RouteTable, String> {
+    async fn table(aws: Aws<'_>, cluster: &Cluster) -> std::result::Result<RouteTable, String> {
         let id = cluster.nodes.route_table.as_ref();
         let mut tables =
             aws.route_tables(&cluster.vpc, id).await.map_err(|error| error.to_string())?;
         tables.retain(|table| id.is_some() || cluster.is_tagged(&table.tags));
-        let [mut table] = <[_; 1]>::try_from(tables).map_err(|tables| match id {
+        let [table] = <[_; 1]>::try_from(tables).map_err(|tables| match id {
             Some(id) => format!("the cloud config's RouteTableID, {id}, does not exist"),
             None => format!(
                 "expected one route table tagged {}, but found [{}]: set RouteTableID in the cloud config",
@@ -89,15 +88,21 @@ impl Router {
                 listed(tables.iter().map(|table| &table.id))
             ),
         })?;
+        Ok(table)
+    }
+
+    /// A route that no Node needs any more is taken as AWS shows it, which may be as a blackhole.
+    fn replay_recent(&self, table: &mut RouteTable, claimed: &BTreeSet<&Ipv4Net>) {
         let mut recent = self.recent.lock();
-        recent.retain(|_, (at, _)| at.elapsed() < SETTLE_TIME);
+        recent.retain(|range, (at, target)| {
+            at.elapsed() < SETTLE_TIME && (target.is_none() || claimed.contains(range))
+        });
         for (range, (_, target)) in &*recent {
             match target {
                 Some(instance) => table.routes.insert(*range, Route::Instance(instance.clone())),
                 None => table.routes.remove(range),
             };
         }
-        Ok(table)
     }
 
     async fn ensure(

@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    net::Ipv4Addr,
+    net::{IpAddr, Ipv4Addr},
 };
 
 use ipnet::{IpNet, Ipv4Net};
@@ -13,7 +13,8 @@ use crate::{
     ec2,
     error::{Result, ensure},
     snapshot::{
-        Instance, InstanceState, RouteTable, RouteTarget, Rule, Source, Subnet, Tags, ZoneType,
+        AttachedInterface, Instance, InstanceState, Interface, RouteTable, RouteTarget, Rule,
+        Source, Subnet, Tags, ZoneType,
     },
 };
 
@@ -298,6 +299,10 @@ impl Sim {
             source_dest_check: true,
             network_nodes: spec.network_nodes,
             tags: spec.tags,
+            other_addresses: Vec::new(),
+            other_interfaces: Vec::new(),
+            listed: true,
+            omitted: BTreeSet::new(),
         };
         let (id, settles) =
             (instance.id.clone(), spec.lagged.then(|| account.settles_under_settings()));
@@ -317,6 +322,62 @@ impl Sim {
             instance_id,
             groups.iter().map(|&id| id.to_owned()).collect(),
         )
+    }
+
+    /// Adds secondary IPv4 addresses, or IPv6 addresses, to the instance's first interface.
+    pub fn assign_addresses(&self, instance_id: &str, addresses: &[IpAddr]) -> Result<()> {
+        self.account().instances.usable_mut(instance_id)?.other_addresses.extend(addresses);
+        Ok(())
+    }
+
+    /// Attaches one more interface, in the instance's subnet, and returns its primary address.
+    pub fn attach_interface(
+        &self,
+        instance_id: &str,
+        device_index: u8,
+        other_addresses: &[IpAddr],
+    ) -> Result<Ipv4Addr> {
+        let mut account = self.account();
+        let subnet_id = account.instances.usable(instance_id)?.subnet_id.clone();
+        let (id, private_ip) = (account.ids.next("eni"), account.take_address(&subnet_id, None));
+        let other_addresses = other_addresses.to_vec();
+        let interface = AttachedInterface { id, device_index, private_ip, other_addresses };
+        account.instances.usable_mut(instance_id)?.other_interfaces.push(interface);
+        Ok(private_ip)
+    }
+
+    /// Makes `DescribeInstances` miss an instance that exists, or show it again.
+    pub fn set_instance_listed(&self, instance_id: &str, listed: bool) -> Result<()> {
+        self.account().instances.usable_mut(instance_id).map(|instance| instance.listed = listed)
+    }
+
+    /// Makes `DescribeInstances` leave out these elements of the instance, such as `instanceState`.
+    pub fn omit_from_instance(&self, instance_id: &str, elements: &[&str]) -> Result<()> {
+        let omitted = elements.iter().map(|&name| name.to_owned()).collect();
+        self.account().instances.usable_mut(instance_id).map(|instance| instance.omitted = omitted)
+    }
+
+    /// All that an account sees of a Fargate pod: an attached interface with no instance.
+    pub fn add_fargate_interface(&self, subnet_id: &str) -> Result<Interface> {
+        let mut account = self.account();
+        let interface = Interface {
+            subnet_id: account.subnet(subnet_id)?.id.clone(),
+            id: account.ids.next("eni"),
+            description: "Fargate".to_owned(),
+            private_ip: account.take_address(subnet_id, None),
+            allocation_id: None,
+            security_groups: BTreeSet::new(),
+            lingering: false,
+        };
+        account.interfaces.insert(interface.id.clone(), interface.clone());
+        Ok(interface)
+    }
+
+    pub fn remove_fargate_interface(&self, id: &str) {
+        let mut account = self.account();
+        if let Some(interface) = account.interfaces.remove(id) {
+            account.return_address(&interface.subnet_id);
+        }
     }
 
     /// What happens some time after termination: EC2 forgets the instance, and load balancers drop it.

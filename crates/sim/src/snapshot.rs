@@ -4,7 +4,7 @@
 //! fixtures therefore agree on those ids, while the ids of what a controller made depend on its order of work.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use ipnet::{IpNet, Ipv4Net};
 use serde::Serialize;
@@ -276,6 +276,22 @@ pub struct Instance {
     /// What `DescribeInstanceTopology` reports, from the top layer down.
     pub network_nodes: Vec<String>,
     pub tags: Tags,
+    /// The first interface's secondary IPv4 addresses, and its IPv6 addresses.
+    pub other_addresses: Vec<IpAddr>,
+    /// In the order in which they were attached.
+    pub other_interfaces: Vec<AttachedInterface>,
+    /// Whether `DescribeInstances` shows it.
+    pub listed: bool,
+    /// The elements that `DescribeInstances` leaves out of it.
+    pub omitted: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct AttachedInterface {
+    pub id: String,
+    pub device_index: u8,
+    pub private_ip: Ipv4Addr,
+    pub other_addresses: Vec<IpAddr>,
 }
 
 impl Instance {
@@ -318,7 +334,7 @@ pub enum RouteTarget {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Interface {
     pub id: String,
-    /// `ELB <name>` or `ELB net/<name>/<id>`.
+    /// `ELB <name>`, `ELB net/<name>/<id>` or `Fargate`.
     pub description: String,
     pub subnet_id: String,
     pub private_ip: Ipv4Addr,

@@ -14,6 +14,7 @@ use std::{
 };
 
 use fastrand::Rng;
+use ipnet::IpNet;
 use tokio::time::Instant;
 
 use self::{ids::Ids, region::Region};
@@ -24,7 +25,7 @@ use crate::{
     error::Result,
     snapshot::{
         ClassicLoadBalancer, Instance, Interface, Listener, NetworkLoadBalancer, NlbState,
-        RouteTable, SecurityGroup, Subnet, TargetGroup,
+        RouteTable, RouteTarget, SecurityGroup, Subnet, TargetGroup,
     },
     sts,
     wire::Params,
@@ -47,6 +48,8 @@ pub(crate) struct Account {
     pub now: Instant,
     /// The lag that applies to the current action.
     lag: Lag,
+    /// Whether the current action misses unsettled changes.
+    stale: bool,
     lag_rng: Rng,
     pub timing_rng: Rng,
 
@@ -77,6 +80,8 @@ pub(crate) struct Account {
     pub releasing: BTreeMap<String, Instant>,
     /// When each lingering interface goes.
     lingering: BTreeMap<String, Instant>,
+    /// By table and destination: until when a stale read shows this earlier target, or no route.
+    unsettled_routes: BTreeMap<(String, IpNet), (Instant, Option<RouteTarget>)>,
 }
 
 impl Account {
@@ -87,6 +92,7 @@ impl Account {
             ids: Ids::new(rng.u64(..)),
             now: Instant::now(),
             lag: Lag::NONE,
+            stale: false,
             lag_rng: rng.fork(),
             timing_rng: rng.fork(),
             vpcs: BTreeMap::new(),
@@ -106,6 +112,7 @@ impl Account {
             provisioning: BTreeMap::new(),
             releasing: BTreeMap::new(),
             lingering: BTreeMap::new(),
+            unsettled_routes: BTreeMap::new(),
         }
     }
 
@@ -114,7 +121,7 @@ impl Account {
         let chance = if is_write { lag.stale_writes } else { lag.stale_reads };
         // No draw without need: looking at the account from a test must not change the course of a run.
         let stale = chance > 0.0 && self.lag_rng.f64() < chance;
-        (self.now, self.lag) = (now, lag);
+        (self.now, self.lag, self.stale) = (now, lag, stale);
 
         self.instances.begin(now, stale);
         self.security_groups.begin(now, stale);
@@ -128,6 +135,7 @@ impl Account {
                 balancer.state = NlbState::Active;
             }
         }
+        self.unsettled_routes.retain(|_, (until, _)| *until > now);
         self.releasing.retain(|_, until| *until > now);
         self.remove_lingering(|until| until <= now);
     }
@@ -140,6 +148,28 @@ impl Account {
     /// When a change made now will be seen by every call, had it come through the API.
     pub fn settles_under_settings(&mut self) -> Instant {
         self.now + self.settings.lag.draw(&mut self.lag_rng)
+    }
+
+    /// Notes that a route has just been created or deleted, and what it was before.
+    pub fn unsettle_route(&mut self, table_id: &str, cidr: IpNet, before: Option<RouteTarget>) {
+        if let Some(until) = self.settles_at() {
+            self.unsettled_routes.entry((table_id.to_owned(), cidr)).or_insert((until, before)).0 =
+                until;
+        }
+    }
+
+    /// The routes that the current read finds in a table.
+    pub fn routes_seen(&self, table: &RouteTable) -> BTreeMap<IpNet, RouteTarget> {
+        let mut routes = table.routes.clone();
+        let missed =
+            self.unsettled_routes.iter().filter(|((id, _), _)| self.stale && *id == table.id);
+        for ((_, cidr), (_, before)) in missed {
+            match before {
+                Some(target) => routes.insert(*cidr, target.clone()),
+                None => routes.remove(cidr),
+            };
+        }
+        routes
     }
 
     /// Runs an action and returns the fields of its result.

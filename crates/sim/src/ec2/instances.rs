@@ -1,4 +1,4 @@
-//! Instances. Each has one network interface, until it is terminated.
+//! Instances. Each has its network interfaces until it is terminated.
 
 use std::collections::BTreeSet;
 
@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     ACCOUNT_ID, ApiError, Xml,
-    account::Account,
+    account::{Account, not_found},
     error::{Result, ensure},
     snapshot::{Instance, InstanceState},
     wire::{CREATED, Paging, Params, fields},
@@ -42,8 +42,12 @@ pub(super) fn describe(account: &Account, params: &Params) -> Result<Vec<Xml>> {
     if let Some(id) = ids.iter().find(|id| !is_instance_id(id)) {
         return Err(ApiError::new("InvalidInstanceID.Malformed", format!("Invalid id: \"{id}\"")));
     }
-    let found =
-        filters::apply(params, account.instances.select(&ids)?, FILTERS, Some(|it| &it.tags))?;
+    let (listed, missed): (Vec<_>, _) =
+        account.instances.select(&ids)?.into_iter().partition(|it| it.listed);
+    if let Some(instance) = missed.first().filter(|_| !ids.is_empty()) {
+        return Err(not_found("InvalidInstanceID.NotFound", "instance ID", &instance.id));
+    }
+    let found = filters::apply(params, listed, FILTERS, Some(|it| &it.tags))?;
     let (page, token) =
         Paging::ec2(params, 5..=1000, account.settings.short_pages)?.cut(found, |it| &it.id);
     let reservations = page.into_iter().map(|instance| {
@@ -72,8 +76,8 @@ fn render(account: &Account, instance: &Instance) -> Vec<Xml> {
         InstanceState::Stopping => 64,
         InstanceState::Stopped => 80,
     };
-    let interface = Eni::of_instance(instance);
-    let network = if interface.is_none() {
+    let interfaces = Eni::of_instance(instance);
+    let network = if interfaces.is_empty() {
         fields!["privateDnsName" => "", "dnsName" => ""]
     } else {
         fields![
@@ -86,7 +90,7 @@ fn render(account: &Account, instance: &Instance) -> Vec<Xml> {
             "sourceDestCheck" => instance.source_dest_check,
         ]
     };
-    fields![
+    let mut elements = fields![
         "instanceId" => &instance.id,
         "imageId" => "ami-0123456789abcdef0",
         Xml::node("instanceState", fields!["code" => code, "name" => instance.state]),
@@ -96,9 +100,11 @@ fn render(account: &Account, instance: &Instance) -> Vec<Xml> {
         Xml::node("placement", fields!["availabilityZone" => &instance.zone, "tenancy" => "default"]),
         network,
         security_groups::render_memberships(account, &instance.security_groups),
-        Xml::items("networkInterfaceSet", interface.map(|it| it.render(account))),
+        Xml::items("networkInterfaceSet", interfaces.iter().map(|it| it.render(account))),
         tags::render(&instance.tags),
-    ]
+    ];
+    elements.retain(|element| !instance.omitted.contains(element.name()));
+    elements
 }
 
 /// Lists only running instances that were given network nodes, as AWS lists only the types that support it.

@@ -2,7 +2,8 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    net::Ipv4Addr,
+    iter::once,
+    net::{IpAddr, Ipv4Addr},
 };
 
 use super::{
@@ -90,7 +91,10 @@ pub(super) fn describe_interfaces(account: &Account, params: &Params) -> Result<
         ("subnet-id", |it| one(it.subnet_id)),
         ("group-id", |it| it.groups.iter().cloned().collect()),
         ("private-ip-address", |it| one(&it.private_ip)),
-        ("addresses.private-ip-address", |it| one(&it.private_ip)),
+        ("addresses.private-ip-address", |it| {
+            [one(&it.private_ip), it.others(IpAddr::is_ipv4)].concat()
+        }),
+        ("ipv6-addresses.ipv6-address", |it| it.others(IpAddr::is_ipv6)),
         ("association.allocation-id", |it| it.allocation_id.map(one).unwrap_or_default()),
         ("attachment.instance-id", |it| {
             it.instance.map(|instance| one(&instance.id)).unwrap_or_default()
@@ -98,11 +102,10 @@ pub(super) fn describe_interfaces(account: &Account, params: &Params) -> Result<
         ("attachment.status", |_| one("attached")),
         ("status", |_| one("in-use")),
     ];
-    let of_instances = account.instances.all_seen().filter_map(Eni::of_instance);
-    let of_balancers =
-        account.interfaces.values().map(|interface| Eni::of_balancer(account, interface));
+    let of_instances = account.instances.all_seen().flat_map(Eni::of_instance);
+    let managed = account.interfaces.values().map(|interface| Eni::managed(account, interface));
     let all: BTreeMap<_, _> =
-        of_instances.chain(of_balancers).map(|eni| (eni.id.to_owned(), eni)).collect();
+        of_instances.chain(managed).map(|eni| (eni.id.to_owned(), eni)).collect();
     let chosen = filters::select(
         &all,
         &params.strings("NetworkInterfaceId"),
@@ -119,13 +122,16 @@ pub(super) fn describe_interfaces(account: &Account, params: &Params) -> Result<
     Ok(fields![Xml::items("networkInterfaceSet", interfaces), token])
 }
 
-/// A network interface of an instance or of a load balancer.
+/// A network interface of an instance, a load balancer or a Fargate pod.
+#[derive(Clone, Copy)]
 pub(super) struct Eni<'a> {
     id: &'a str,
     description: &'a str,
     vpc_id: &'a str,
     subnet_id: &'a str,
+    device_index: u8,
     private_ip: Ipv4Addr,
+    other_addresses: &'a [IpAddr],
     public_ip: Option<Ipv4Addr>,
     allocation_id: Option<&'a str>,
     groups: &'a BTreeSet<String>,
@@ -133,33 +139,54 @@ pub(super) struct Eni<'a> {
 }
 
 impl<'a> Eni<'a> {
-    pub fn of_instance(instance: &'a Instance) -> Option<Self> {
-        (instance.state != InstanceState::Terminated).then_some(Self {
+    /// The first interface comes last, since EC2 promises no order.
+    pub fn of_instance(instance: &'a Instance) -> Vec<Self> {
+        if instance.state == InstanceState::Terminated {
+            return Vec::new();
+        }
+        let first = Self {
             id: &instance.interface_id,
             description: "",
             vpc_id: &instance.vpc_id,
             subnet_id: &instance.subnet_id,
+            device_index: 0,
             private_ip: instance.private_ip,
+            other_addresses: &instance.other_addresses,
             public_ip: instance.public_ip,
             allocation_id: None,
             groups: &instance.security_groups,
             instance: Some(instance),
-        })
+        };
+        let others = instance.other_interfaces.iter().map(|other| Self {
+            id: &other.id,
+            device_index: other.device_index,
+            private_ip: other.private_ip,
+            other_addresses: &other.other_addresses,
+            public_ip: None,
+            ..first
+        });
+        others.chain([first]).collect()
     }
 
-    fn of_balancer(account: &'a Account, interface: &'a Interface) -> Self {
+    fn managed(account: &'a Account, interface: &'a Interface) -> Self {
         let allocation_id = interface.allocation_id.as_deref();
         Self {
             id: &interface.id,
             description: &interface.description,
             vpc_id: account.subnets.get(&interface.subnet_id).map_or("", |subnet| &subnet.vpc_id),
             subnet_id: &interface.subnet_id,
+            device_index: 1,
             private_ip: interface.private_ip,
+            other_addresses: &[],
             public_ip: allocation_id.and_then(|id| account.elastic_ips.get(id)).copied(),
             allocation_id,
             groups: &interface.security_groups,
             instance: None,
         }
+    }
+
+    fn others(&self, in_family: fn(&IpAddr) -> bool) -> Vec<String> {
+        self.other_addresses.iter().copied().filter(in_family).map(|ip| ip.to_string()).collect()
     }
 
     fn kind(&self) -> &'static str {
@@ -177,10 +204,15 @@ impl<'a> Eni<'a> {
             "privateDnsName" => account.region.private_dns_name(self.private_ip),
             association,
         ];
+        let secondary = self
+            .others(IpAddr::is_ipv4)
+            .into_iter()
+            .map(|ip| fields!["privateIpAddress" => ip, "primary" => false]);
+        let ipv6 = self.others(IpAddr::is_ipv6).into_iter().map(|ip| fields!["ipv6Address" => ip]);
         let attachment = fields![
             "attachmentId" => self.id.replacen("eni", "eni-attach", 1),
             Xml::optional("instanceId", self.instance.map(|instance| &instance.id)),
-            "deviceIndex" => u8::from(self.instance.is_none()),
+            "deviceIndex" => self.device_index,
             "networkCardIndex" => 0,
             "status" => "attached",
             "attachTime" => CREATED,
@@ -196,8 +228,8 @@ impl<'a> Eni<'a> {
             Xml::optional("macAddress", self.instance.map(|instance| &instance.mac)),
             "sourceDestCheck" => self.instance.is_none_or(|instance| instance.source_dest_check),
             address.clone(),
-            Xml::items("privateIpAddressesSet", [fields![address, "primary" => true]]),
-            Xml::items("ipv6AddressesSet", []),
+            Xml::items("privateIpAddressesSet", once(fields![address, "primary" => true]).chain(secondary)),
+            Xml::items("ipv6AddressesSet", ipv6),
             security_groups::render_memberships(account, self.groups),
             Xml::node("attachment", attachment),
         ]

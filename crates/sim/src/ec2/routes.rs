@@ -51,7 +51,7 @@ fn render(account: &Account, table: &RouteTable) -> Vec<Xml> {
         "routeTableId" => &table.id,
         "vpcId" => &table.vpc_id,
         "ownerId" => ACCOUNT_ID,
-        Xml::items("routeSet", table.routes.iter().map(|(cidr, target)| render_route(account, cidr, target))),
+        Xml::items("routeSet", account.routes_seen(table).iter().map(|(cidr, target)| render_route(account, cidr, target))),
         Xml::items("associationSet", associations),
         Xml::items("propagatingVgwSet", []),
         tags::render(&table.tags),
@@ -101,7 +101,8 @@ pub(super) fn create(account: &mut Account, params: &Params) -> Result<()> {
             }
         };
     let quota = account.settings.quotas.routes_per_table;
-    let routes = &mut table(account, params.require("RouteTableId")?)?.routes;
+    let table_id = params.require("RouteTableId")?;
+    let routes = &mut table(account, table_id)?.routes;
     ensure!(
         !routes.contains_key(&cidr),
         "RouteAlreadyExists",
@@ -110,21 +111,24 @@ pub(super) fn create(account: &mut Account, params: &Params) -> Result<()> {
     let added = routes.values().filter(|target| !is_local(target)).count();
     ensure!(added < quota, "RouteLimitExceeded", "The maximum number of routes has been reached.");
     routes.insert(cidr, target);
+    account.unsettle_route(table_id, cidr, None);
     Ok(())
 }
 
 pub(super) fn delete(account: &mut Account, params: &Params) -> Result<()> {
     let cidr = destination(params)?;
-    let routes = &mut table(account, params.require("RouteTableId")?)?.routes;
+    let table_id = params.require("RouteTableId")?;
+    let routes = &mut table(account, table_id)?.routes;
     ensure!(
         !routes.get(&cidr).is_some_and(is_local),
         "InvalidParameterValue",
         "Cannot remove local route {cidr}"
     );
-    routes
+    let before = routes
         .remove(&cidr)
-        .map(drop)
-        .ok_or_else(|| not_found("InvalidRoute.NotFound", "route", &cidr.to_string()))
+        .ok_or_else(|| not_found("InvalidRoute.NotFound", "route", &cidr.to_string()))?;
+    account.unsettle_route(table_id, cidr, Some(before));
+    Ok(())
 }
 
 fn destination(params: &Params) -> Result<IpNet> {

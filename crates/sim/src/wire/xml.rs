@@ -36,6 +36,10 @@ impl Xml {
         own.into_iter().chain(self.children.iter().flat_map(|child| child.texts(name))).collect()
     }
 
+    pub(crate) fn name(&self) -> &str {
+        &self.name
+    }
+
     pub(crate) fn leaf(name: &'static str, value: impl Display) -> Self {
         Self { name: name.into(), text: value.to_string(), children: Vec::new() }
     }

@@ -1,6 +1,8 @@
 //! Security groups, rules, filters, paging and routes.
 
-use evenkeel_sim::{Api, snapshot::InstanceState};
+use std::time::Duration;
+
+use evenkeel_sim::{Api, Lag, snapshot::InstanceState};
 
 use crate::world::{World, numbered};
 
@@ -191,4 +193,40 @@ async fn a_route_to_a_terminated_instance_is_a_blackhole_that_still_takes_the_de
     assert_eq!(world.ec2("CreateRoute", &route(&nodes[1])).await.code(), "RouteAlreadyExists");
     world.ec2("DeleteRoute", &route("")).await.ok();
     assert_eq!(world.ec2("DeleteRoute", &route("")).await.code(), "InvalidRoute.NotFound");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_instance_shows_every_interface_and_can_be_made_to_show_less() {
+    let world = World::new();
+    let id = &world.nodes(1)[0];
+    let by_id = format!("InstanceId.1={id}");
+    world.sim.attach_interface(id, 1, &["2001:db8::1".parse().unwrap()]).unwrap();
+    world.sim.omit_from_instance(id, &["instanceType"]).unwrap();
+    let reply = world.ec2("DescribeInstances", &by_id).await;
+    assert_eq!(reply.all("deviceIndex"), ["1", "0"]);
+    assert_eq!(reply.all("ipv6Address"), ["2001:db8::1"]);
+    assert_eq!(reply.all("instanceType"), [""; 0]);
+
+    world.sim.set_instance_listed(id, false).unwrap();
+    assert_eq!(world.ec2("DescribeInstances", &by_id).await.code(), "InvalidInstanceID.NotFound");
+    assert_eq!(world.ec2("DescribeInstances", "").await.ok().all("instanceId"), [""; 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn reads_lag_behind_the_creation_and_deletion_of_a_route() {
+    let (world, lag) = (World::new(), Duration::from_secs(5));
+    world.sim.configure(|settings| settings.lag = Lag::fixed(lag));
+    let table = &world.account.private_route_table;
+    let route = format!("RouteTableId={table}&DestinationCidrBlock=100.96.0.0/24");
+    let is_shown = async || {
+        world.ec2("DescribeRouteTables", "").await.all("gatewayId").contains(&"vgw-1".to_owned())
+    };
+    world.ec2("CreateRoute", &format!("{route}&GatewayId=vgw-1")).await.ok();
+    assert!(!is_shown().await);
+    tokio::time::sleep(lag).await;
+    assert!(is_shown().await);
+    world.ec2("DeleteRoute", &route).await.ok();
+    assert!(is_shown().await);
+    tokio::time::sleep(lag).await;
+    assert!(!is_shown().await);
 }

@@ -143,19 +143,23 @@ impl Aws<'_> {
         send!(self, Ec2, "ModifyInstanceAttribute", request.source_dest_check(off)).map(drop)
     }
 
+    /// False if the range has a route already, which may or may not lead to this instance.
     pub async fn create_route(
         self,
         table: &RouteTableId,
         range: Ipv4Net,
         instance: &InstanceId,
-    ) -> Result<()> {
+    ) -> Result<bool> {
         let request = self
             .clients
             .ec2
             .create_route()
             .route_table_id(table)
             .destination_cidr_block(range.to_string());
-        send!(self, Ec2, "CreateRoute", request.instance_id(instance)).map(drop)
+        match send!(self, Ec2, "CreateRoute", request.instance_id(instance)) {
+            Err(error) if error.detail.starts_with("RouteAlreadyExists") => Ok(false),
+            reply => reply.map(|_| true),
+        }
     }
 
     pub async fn delete_route(self, table: &RouteTableId, range: Ipv4Net) -> Result<()> {

@@ -14,8 +14,8 @@ const UNREACHABLE_AFTER: Duration = Duration::from_mins(3);
 
 #[derive(Default)]
 pub struct Monitor {
-    /// When the present run of calls without one usable answer began.
-    failing_since: Mutex<Option<Instant>>,
+    /// The first and the latest of the present run of calls without one usable answer.
+    failing: Mutex<Option<(Instant, Instant)>>,
     unreachable: SetOnce<()>,
 }
 
@@ -33,10 +33,15 @@ impl Monitor {
     ) {
         let cause = error.map(|error| error.cause);
         measure(action, took, cause, status);
-        let mut since = self.failing_since.lock();
+        let mut failing = self.failing.lock();
+        // Minutes in which nothing was asked say nothing about AWS.
+        let run = failing.take().filter(|(_, latest)| latest.elapsed() < UNREACHABLE_AFTER);
         if !matches!(cause, Some(Cause::Unanswered | Cause::Unauthenticated)) {
-            *since = None;
-        } else if since.get_or_insert_with(Instant::now).elapsed() >= UNREACHABLE_AFTER {
+            return;
+        }
+        let first = run.map_or_else(Instant::now, |(first, _)| first);
+        *failing = Some((first, Instant::now()));
+        if first.elapsed() >= UNREACHABLE_AFTER {
             self.unreachable.set(()).ok();
         }
     }

@@ -60,14 +60,18 @@ impl Tagger {
                 tracing::info!(instance = %id, "remove the instance's tags");
                 Tagging::Done
             }
-            // Departed Nodes would pile up for as long as the permission is missing.
-            Err(error) if error.cause == Cause::Denied => {
-                failed(&id, &error);
-                Tagging::NoMachine
-            }
-            Err(error) => failed(&id, &error),
+            Err(error) => match failed(&id, &error) {
+                retry if may_pass(error.cause) => retry,
+                // Departed Nodes would pile up for as long as the refusal lasts.
+                _ => Tagging::NoMachine,
+            },
         }
     }
+}
+
+fn may_pass(cause: Cause) -> bool {
+    use Cause::{Interrupted, Throttled, Unanswered, Unauthenticated};
+    matches!(cause, Interrupted | Throttled | Unanswered | Unauthenticated)
 }
 
 fn failed(id: &InstanceId, error: &Error) -> Tagging {

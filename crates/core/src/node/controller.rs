@@ -18,7 +18,8 @@ use crate::writer::WriteError;
 
 /// A Node that cannot be initialised is tried this soon at first, then less and less often.
 const FIRST_RETRY: Duration = Duration::from_secs(1);
-const CONFLICT_RETRY: Duration = Duration::from_millis(500);
+/// Short enough that a lasting outage is seen as one, and its end is noticed soon.
+const LONGEST_PAUSE: Duration = Duration::from_mins(1);
 
 pub(crate) struct NodeController<P> {
     pub(super) context: Arc<Context<P>>,
@@ -34,10 +35,39 @@ pub(super) struct Notes {
     last_looked_up: Option<Instant>,
     /// Since when, and in how many look-ups in a row, the cloud has not listed its machine.
     pub absence: Option<(Instant, u32)>,
+    /// Each of these counts a run without a success.
+    failed_look_ups: u32,
+    conflicts: u32,
     said: Option<String>,
 }
 
 impl Notes {
+    fn new(node: &Node) -> Self {
+        Self {
+            uid: node.uid.clone(),
+            first_seen: Instant::now(),
+            last_looked_up: None,
+            absence: None,
+            failed_look_ups: 0,
+            conflicts: 0,
+            said: None,
+        }
+    }
+
+    fn record(&mut self, existence: &Existence) {
+        if let Existence::Unknown(why) = existence {
+            self.failed_look_ups = self.failed_look_ups.saturating_add(1);
+            return self.say(format!("cannot look up the Node's machine: {why}"));
+        }
+        // The next outage is news again.
+        if std::mem::take(&mut self.failed_look_ups) > 0 {
+            self.said = None;
+        }
+        if let Existence::NotOurs(Some(why)) = existence {
+            self.say(format!("leaving the Node alone: {why}"));
+        }
+    }
+
     /// Logs a lasting problem once.
     pub fn say(&mut self, problem: String) {
         if self.said.as_ref() != Some(&problem) {
@@ -70,7 +100,9 @@ impl<P: Machines> NodeController<P> {
     /// Heartbeats and our own writes enqueue nothing.
     pub fn on_node(&self, change: &Change) {
         let still_to_initialise = change.new.as_ref().is_some_and(|node| node.is_uninitialised());
+        let is_wrongly_tainted = change.new.as_deref().is_some_and(is_back_from_shutdown);
         if change.affects(|node| (node.ready, &node.provided_ips))
+            || (is_wrongly_tainted && change.affects(is_back_from_shutdown))
             || (still_to_initialise
                 && change.affects(|node| (node.is_uninitialised(), &node.provider_id)))
         {
@@ -81,16 +113,17 @@ impl<P: Machines> NodeController<P> {
     async fn reconcile(&self, name: &SmolStr) -> Outcome {
         let known = self.notes.lock().remove(name);
         let Some(node) = self.context.nodes.get(name) else { return Outcome::Done };
-        let mut notes = known.filter(|notes| notes.uid == node.uid).unwrap_or_else(|| Notes {
-            uid: node.uid.clone(),
-            first_seen: Instant::now(),
-            last_looked_up: None,
-            absence: None,
-            said: None,
-        });
-        let outcome = match self.sync(node, &mut notes).await {
-            Ok(next) => Outcome::RetryAfter(next),
-            Err(error) if error.is_outdated() => Outcome::RetryAfter(CONFLICT_RETRY),
+        let mut notes =
+            known.filter(|notes| notes.uid == node.uid).unwrap_or_else(|| Notes::new(&node));
+        let outcome = match self.sync(&node, &mut notes).await {
+            Ok(next) => {
+                notes.conflicts = 0;
+                Outcome::RetryAfter(next)
+            }
+            Err(error) if error.is_outdated() => {
+                notes.conflicts = notes.conflicts.saturating_add(1);
+                Outcome::RetryAfter(pause_after(notes.conflicts))
+            }
             Err(error) => {
                 notes.say(format!("cannot update the Node: {error}"));
                 Outcome::Failed
@@ -101,83 +134,83 @@ impl<P: Machines> NodeController<P> {
     }
 
     /// Returns when to look again.
-    async fn sync(&self, node: Arc<Node>, notes: &mut Notes) -> Result<Duration, WriteError> {
-        let settings = &self.context.settings;
-        let to_initialise = settings.node_initialisation && node.is_uninitialised();
-        let to_monitor = settings.node_lifecycle && !node.ready;
-        let refresh_in = notes
-            .last_looked_up
-            .map_or(Duration::ZERO, |at| settings.node_status_period.saturating_sub(at.elapsed()));
+    async fn sync(&self, node: &Node, notes: &mut Notes) -> Result<Duration, WriteError> {
+        let Context { settings, provider, .. } = &*self.context;
         if node.ready {
             notes.absence = None;
         }
-        if settings.node_lifecycle
-            && node.ready
-            && node.is_tainted_as_shut_down()
-            && self.context.provider.may_have(&node)
-        {
-            self.set_shut_down(&node, false).await?;
-            return Ok(CONFLICT_RETRY);
+        if settings.node_lifecycle && is_back_from_shutdown(node) && provider.may_have(node) {
+            self.set_shut_down(node, false).await?;
         }
-        if !to_initialise && !to_monitor && (!settings.node_initialisation || !refresh_in.is_zero())
-        {
-            return Ok(if settings.node_initialisation {
-                refresh_in
-            } else {
-                settings.node_status_period
-            });
+        if let Some(wait) = self.rest(node, notes) {
+            return Ok(wait);
         }
-
-        let detail = if to_initialise { Detail::Labels } else { Detail::State };
-        let Some(existence) =
-            self.context.stop.run_until_cancelled(self.context.provider.find(&node, detail)).await
-        else {
+        let detail = if self.is_to_initialise(node) { Detail::Labels } else { Detail::State };
+        let Some((mut node, existence)) = self.look_up(node, detail).await else {
             return Ok(Duration::ZERO);
         };
-        // A look-up waits for its batch, and a new Node changes often.
-        let same = |newest: &Arc<Node>| {
-            (&newest.uid, &newest.provider_id) == (&node.uid, &node.provider_id)
-        };
-        let Some(newest) = self.context.nodes.get(&node.name).filter(same) else {
-            return Ok(Duration::ZERO);
-        };
-        let mut node = (*newest).clone();
-        let patience =
-            (notes.first_seen.elapsed() / 2).max(FIRST_RETRY).min(settings.node_status_period);
-        match &existence {
-            Existence::Present(machine)
-                if settings.node_initialisation && (to_initialise || !node.is_uninitialised()) =>
-            {
-                node = self.describe(node, machine, notes).await?;
-            }
-            Existence::NotOurs(None) => return Ok(settings.node_status_period),
-            Existence::NotOurs(Some(why)) => {
-                notes.say(format!("leaving the Node alone: {why}"));
-                notes.absence = None;
-                return Ok(patience);
-            }
-            Existence::Unknown(why) => {
-                notes.say(format!("cannot look up the Node's machine: {why}"));
-            }
-            _ => {}
-        }
-        if !matches!(existence, Existence::Unknown(_)) {
-            notes.last_looked_up = Some(Instant::now());
+        notes.record(&existence);
+        if let Existence::Present(machine) = &existence
+            && settings.node_initialisation
+        {
+            node = self.describe(node, machine, detail, notes).await?;
         }
         if settings.node_lifecycle {
             self.follow_lifecycle(&node, &existence, notes).await?;
         }
-        let waiting = (settings.node_initialisation && node.is_uninitialised())
-            || matches!(existence, Existence::Unknown(_));
-        let periods = [
-            (true, settings.node_status_period),
-            (to_monitor, settings.node_monitor_period),
-            (waiting, patience),
-        ];
-        Ok(periods
-            .into_iter()
-            .filter_map(|(applies, period)| applies.then_some(period))
-            .min()
-            .unwrap_or_default())
+        notes.last_looked_up = (notes.failed_look_ups == 0).then(Instant::now);
+        Ok(self.next_look(&node, &existence, notes))
     }
+
+    fn is_to_initialise(&self, node: &Node) -> bool {
+        self.context.settings.node_initialisation && node.is_uninitialised()
+    }
+
+    fn is_to_monitor(&self, node: &Node) -> bool {
+        self.context.settings.node_lifecycle && !node.ready
+    }
+
+    /// How long the Node can go without a look-up, unless it needs one now.
+    fn rest(&self, node: &Node, notes: &Notes) -> Option<Duration> {
+        let period = self.context.settings.node_status_period;
+        if self.is_to_initialise(node) || self.is_to_monitor(node) {
+            None
+        } else if self.context.settings.node_initialisation {
+            period.checked_sub(notes.last_looked_up?.elapsed()).filter(|left| !left.is_zero())
+        } else {
+            Some(period)
+        }
+    }
+
+    /// With the newest copy of the Node, since a look-up waits for its batch and a new Node changes
+    /// often. `None` if the answer is no longer about that Node, or we are stopping.
+    async fn look_up(&self, node: &Node, detail: Detail) -> Option<(Node, Existence)> {
+        let Context { provider, nodes, stop, .. } = &*self.context;
+        let existence = stop.run_until_cancelled(provider.find(node, detail)).await?;
+        let newest = nodes.get(&node.name)?;
+        let is_same = newest.uid == node.uid && newest.provider_id == node.provider_id;
+        is_same.then(|| (Arc::unwrap_or_clone(newest), existence))
+    }
+
+    fn next_look(&self, node: &Node, existence: &Existence, notes: &Notes) -> Duration {
+        let settings = &self.context.settings;
+        let patience = (notes.first_seen.elapsed() / 2).max(FIRST_RETRY);
+        let monitor = self.is_to_monitor(node).then_some(settings.node_monitor_period);
+        let reasons = match existence {
+            Existence::NotOurs(None) => [None, None],
+            Existence::NotOurs(Some(_)) => [Some(patience), None],
+            Existence::Unknown(_) => [Some(pause_after(notes.failed_look_ups)), monitor],
+            _ => [self.is_to_initialise(node).then_some(patience), monitor],
+        };
+        reasons.into_iter().flatten().fold(settings.node_status_period, Duration::min)
+    }
+}
+
+fn is_back_from_shutdown(node: &Node) -> bool {
+    node.ready && node.is_tainted_as_shut_down()
+}
+
+/// Half a second after the first setback, and twice as long after each one more.
+fn pause_after(setbacks: u32) -> Duration {
+    Duration::from_millis(250).saturating_mul(2u32.saturating_pow(setbacks)).min(LONGEST_PAUSE)
 }

@@ -11,7 +11,7 @@ use super::model::{REGION_LABEL, UNINITIALISED_TAINT};
 use super::{Address, AddressType, Node};
 use crate::events::Source;
 use crate::metrics;
-use crate::provider::{Machine, Machines};
+use crate::provider::{Detail, Machine, Machines};
 use crate::writer::WriteError;
 
 /// Each stable label with its deprecated twin: instance type, zone, region.
@@ -27,6 +27,7 @@ impl<P: Machines> NodeController<P> {
         &self,
         mut node: Node,
         machine: &Machine,
+        detail: Detail,
         notes: &mut Notes,
     ) -> Result<Node, WriteError> {
         let writer = &self.context.writer;
@@ -42,18 +43,32 @@ impl<P: Machines> NodeController<P> {
                 return Ok(node);
             }
         }
-        if !node.is_uninitialised() {
-            // The old label is the one that the Go controller treats as the truth.
-            let outdated = TWINS.iter().filter_map(|(stable, beta)| {
-                Some((stable, node.label(beta).filter(|value| node.label(stable) != Some(value))?))
-            });
-            let outdated: BTreeMap<_, _> = outdated.collect();
-            return if outdated.is_empty() {
-                Ok(node)
-            } else {
-                writer.label(&node, json!(outdated)).await
-            };
+        match detail {
+            _ if !node.is_uninitialised() => self.align_twins(node).await,
+            Detail::Labels => self.initialise(node, machine, notes).await,
+            // It was tainted during the look-up, which has earned it another turn.
+            Detail::State => Ok(node),
         }
+    }
+
+    /// The old label is the one that the Go controller treats as the truth.
+    async fn align_twins(&self, node: Node) -> Result<Node, WriteError> {
+        let outdated = TWINS.iter().filter_map(|(stable, beta)| {
+            Some((stable, node.label(beta).filter(|value| node.label(stable) != Some(value))?))
+        });
+        let outdated: BTreeMap<_, _> = outdated.collect();
+        if outdated.is_empty() {
+            return Ok(node);
+        }
+        self.context.writer.label(&node, json!(outdated)).await
+    }
+
+    async fn initialise(
+        &self,
+        node: Node,
+        machine: &Machine,
+        notes: &mut Notes,
+    ) -> Result<Node, WriteError> {
         let extra = match &machine.labels {
             Ok(labels) => labels.iter().filter(|(key, _)| node.label(key).is_none()),
             Err(why) => {
@@ -71,7 +86,8 @@ impl<P: Machines> NodeController<P> {
         let taints: Vec<_> =
             node.taints.iter().filter(|taint| taint.key != UNINITIALISED_TAINT).collect();
         let provider_id = node.provider_id.is_none().then_some(machine.provider_id.as_str());
-        let node = writer.set_taints(&node, &taints, json!(labels), provider_id).await?;
+        let node =
+            self.context.writer.set_taints(&node, &taints, json!(labels), provider_id).await?;
 
         tracing::info!(provider_id = machine.provider_id, "initialised the Node");
         self.context.events.normal(Source::CloudNode, &node, "Synced", "Node synced successfully");

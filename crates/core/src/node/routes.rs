@@ -2,6 +2,7 @@
 //! `NetworkUnavailable` condition says whether it is. All Nodes share one table, so the queue has
 //! one key.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use futures::future::join_all;
@@ -10,23 +11,28 @@ use k8s_openapi::jiff::Timestamp;
 use kube::api::Patch;
 use parking_lot::Mutex;
 use serde_json::json;
+use smol_str::SmolStr;
 
 use super::{Change, Node};
 use crate::events::Source;
 use crate::manager::Context;
 use crate::metrics;
-use crate::provider::Routes;
+use crate::provider::{RouteResults, Routes};
 use crate::queue::{Outcome, Queue, Trigger, Turn};
+use crate::writer::WriteError;
 
 pub(crate) struct RouteController<P> {
     context: Arc<Context<P>>,
     queue: Arc<Queue<()>>,
     last_error: Mutex<Option<String>>,
+    /// Why each Node, by UID, was last reported to have no route.
+    failures: Mutex<BTreeMap<SmolStr, String>>,
 }
 
 impl<P: Routes> RouteController<P> {
     pub fn new(context: Arc<Context<P>>) -> Arc<Self> {
-        Arc::new(Self { queue: context.queue("route"), context, last_error: Mutex::default() })
+        let (last_error, failures) = (Mutex::default(), Mutex::default());
+        Arc::new(Self { queue: context.queue("route"), context, last_error, failures })
     }
 
     pub async fn run(self: &Arc<Self>) {
@@ -50,14 +56,11 @@ impl<P: Routes> RouteController<P> {
 
     async fn reconcile(&self, turn: &Turn) -> Outcome {
         metrics::ROUTE_SYNCS.add(&[]);
-        let error = match self.context.provider.sync_routes(&self.context.nodes.all(), turn).await {
-            Ok(results) => {
-                join_all(
-                    results.iter().map(|(node, result)| self.report(node, result.as_ref().err())),
-                )
-                .await;
-                None
-            }
+        let nodes = self.context.nodes.all();
+        let uids: BTreeSet<_> = nodes.iter().map(|node| &node.uid).collect();
+        self.failures.lock().retain(|uid, _| uids.contains(uid));
+        let error = match self.context.provider.sync_routes(&nodes, turn).await {
+            Ok(results) => self.report(&results).await.err(),
             Err(error) => Some(error).filter(|_| !turn.is_obsolete()),
         };
         let previous = std::mem::replace(&mut *self.last_error.lock(), error.clone());
@@ -68,16 +71,38 @@ impl<P: Routes> RouteController<P> {
     }
 
     /// A failed write is made again by the next pass.
-    async fn report(&self, node: &Node, failure: Option<&String>) {
-        if node.network_unavailable == Some(failure.is_some()) {
-            return;
+    async fn report(&self, results: &RouteResults) -> Result<(), String> {
+        let writes = results.iter().map(|(node, result)| {
+            self.announce(node, result);
+            self.set_condition(node, result.is_ok())
+        });
+        let mut errors = join_all(writes).await.into_iter().filter_map(Result::err);
+        match errors.find(|error| !error.is_outdated()) {
+            Some(error) => Err(format!("cannot set a Node's network condition: {error}")),
+            None => Ok(()),
         }
-        let (status, reason, message) = match failure {
-            None => ("False", "RouteCreated", "RouteController created a route"),
-            Some(why) => {
+    }
+
+    /// One Event for each new failure.
+    fn announce(&self, node: &Node, result: &Result<(), String>) {
+        let mut failures = self.failures.lock();
+        let previous = failures.remove(&node.uid);
+        if let Err(why) = result {
+            if previous.as_ref() != Some(why) {
                 self.context.events.failure(Source::Routes, node, "FailedToCreateRoute", why);
-                ("True", "NoRouteCreated", "RouteController failed to create a route")
             }
+            failures.insert(node.uid.clone(), why.clone());
+        }
+    }
+
+    async fn set_condition(&self, node: &Node, is_routed: bool) -> Result<(), WriteError> {
+        if node.network_unavailable == Some(!is_routed) {
+            return Ok(());
+        }
+        let (status, reason, message) = if is_routed {
+            ("False", "RouteCreated", "RouteController created a route")
+        } else {
+            ("True", "NoRouteCreated", "RouteController failed to create a route")
         };
         let now = Time(Timestamp::now());
         let condition = json!({
@@ -88,13 +113,7 @@ impl<P: Routes> RouteController<P> {
             "lastHeartbeatTime": now,
             "lastTransitionTime": now,
         });
-        let written = self
-            .context
-            .writer
-            .patch_node_status(node, Patch::Strategic, json!({"conditions": [condition]}))
-            .await;
-        if let Some(error) = written.err().filter(|error| !error.is_outdated()) {
-            tracing::warn!(node = %node.name, %error, "cannot set the Node's network condition");
-        }
+        let status = json!({"conditions": [condition]});
+        self.context.writer.patch_node_status(node, Patch::Strategic, status).await.map(drop)
     }
 }

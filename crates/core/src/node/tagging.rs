@@ -58,11 +58,18 @@ impl<P: Machines> TaggingController<P> {
             && node.label(self.mark.0).is_none_or(|value| *value != self.mark.1)
     }
 
+    /// Another Node has its machine, and may be marked as tagged already.
+    fn has_successor(&self, departed: &Node) -> bool {
+        self.context.nodes.all().iter().any(|node| node.provider_id == departed.provider_id)
+    }
+
     async fn reconcile(&self, name: &SmolStr, turn: &Turn) -> Outcome {
         let provider = &self.context.provider;
         let next_departed = || self.departed.lock().get(name)?.first().cloned();
         while let Some(old) = next_departed() {
-            if let Err(outcome) = settled(provider.untag(&old, turn).await) {
+            if !self.has_successor(&old)
+                && let Err(outcome) = settled(provider.untag(&old, turn).await)
+            {
                 return outcome;
             }
             let mut departed = self.departed.lock();

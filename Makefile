@@ -1,8 +1,9 @@
 # Needs Rust, make and Python 3.10 or later. Everything else is installed under .tools/.
 #
-#   make demo    play the delete/node-sync race on both controllers, then clean up
-#   make dev     leave a cluster, the AWS simulator and Evenkeel running, for kubectl
-#   make test    run every test
+#   make demo         play the delete/node-sync race on both controllers, then clean up
+#   make dev          leave a cluster, the AWS simulator and Evenkeel running, for kubectl
+#   make test         run every test; also needs apt-get, or PROMTOOL set to a promtool
+#   make manifests    render the plain manifests again after a change to the chart
 #
 # Set KUBEBUILDER_ASSETS to a folder with etcd and kube-apiserver to use those instead.
 
@@ -12,9 +13,12 @@ PYTHON ?= python3
 # harness finds them through the unversioned links that `tools` makes.
 RATTLER       := .tools/rattler-0.28.0
 CONTROL_PLANE := .tools/control-plane-1.34.3
+OLDEST        := .tools/oldest-control-plane-1.29.4
 GO_CONTROLLER := .tools/go-controller-1.25.3
 KUBECTL       := .tools/kubectl-1.34.3
+HELM          := .tools/helm-4.2.0
 MOTO          := .tools/moto-5.2.7
+PROMETHEUS    := .tools/prometheus-debian
 
 version = $(lastword $(subst -, ,$(@D)))
 conda_install = $(RATTLER)/bin/python e2e/tools/conda_install.py $(@D)
@@ -23,7 +27,7 @@ finish = ln -sfn $(notdir $(@D)) $(@D:%-$(version)=%) && touch $@
 
 CLUSTER := $(if $(KUBEBUILDER_ASSETS),,$(CONTROL_PLANE)/installed)
 
-.PHONY: demo dev test tools binaries
+.PHONY: demo dev test manifests tools binaries
 
 demo: $(CLUSTER) $(GO_CONTROLLER)/installed binaries
 	@$(BIN)/evenkeel-demo
@@ -34,7 +38,11 @@ dev: $(CLUSTER) $(KUBECTL)/installed binaries
 test: tools binaries
 	cargo test --workspace
 
-tools: $(CLUSTER) $(GO_CONTROLLER)/installed $(MOTO)/installed
+manifests: $(HELM)/installed
+	manifests/render $(HELM)/bin/helm manifests
+
+tools: $(addsuffix /installed,$(CONTROL_PLANE) $(OLDEST) $(GO_CONTROLLER) $(KUBECTL) $(HELM) \
+	$(MOTO) $(if $(PROMTOOL),,$(PROMETHEUS)))
 
 # Always the whole workspace: another selection of packages changes the features of shared
 # dependencies, and the EC2 crate would be built again.
@@ -55,11 +63,20 @@ $(CONTROL_PLANE)/installed: | $(RATTLER)/installed
 	$(conda_install) kubernetes-server==$(version) etcd==3.4.16
 	@$(finish)
 
-# The kube-controller-manager of this release has the Go AWS provider built in.
-$(GO_CONTROLLER)/installed: | $(RATTLER)/installed
+# The kube-controller-manager of 1.25 has the Go AWS provider built in.
+$(GO_CONTROLLER)/installed $(OLDEST)/installed: | $(RATTLER)/installed
 	$(conda_install) kubernetes-server==$(version)
 	@$(finish)
 
 $(KUBECTL)/installed: | $(RATTLER)/installed
 	$(conda_install) kubernetes-client==$(version)
+	@$(finish)
+
+$(HELM)/installed: | $(RATTLER)/installed
+	$(conda_install) kubernetes-helm==$(version)
+	@$(finish)
+
+# conda-forge's Prometheus has no promtool.
+$(PROMETHEUS)/installed:
+	e2e/tools/unpack_promtool.sh $(@D)
 	@$(finish)

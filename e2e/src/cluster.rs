@@ -1,6 +1,6 @@
 //! A real etcd and kube-apiserver on loopback, with RBAC on and an audit log.
 //!
-//! No other part of Kubernetes runs, so objects change only when a test or a controller changes
+//! No other part of Kubernetes runs unless a test starts it, so objects change only when a test or a controller changes
 //! them.
 
 use std::fs;
@@ -18,14 +18,14 @@ use serde_json::json;
 use tokio::net::TcpSocket;
 use uuid::Uuid;
 
-use crate::sandbox::{Process, Sandbox};
-use crate::tools;
+use crate::sandbox::{Process, Sandbox, output};
+use crate::tools::{self, Release};
 use crate::wait::eventually;
 
-const RBAC: &str = include_str!("../../manifests/rbac.yaml");
+const RBAC: &str = include_str!("../go-rbac.yaml");
 const AUDIT_LOG: &str = "audit.jsonl";
 
-/// The subject that `manifests/rbac.yaml` binds, and that Evenkeel runs as.
+/// The subject that `e2e/go-rbac.yaml` binds, and that Evenkeel runs as.
 const CONTROLLER_USER: &str = "system:serviceaccount:kube-system:cloud-controller-manager";
 
 // etcd listens on sockets in the scratch folder. It wants their names to look like host:port.
@@ -51,7 +51,15 @@ impl Cluster {
         Self::start(Sandbox::for_test()?).await
     }
 
+    pub async fn for_test_on(release: Release) -> Result<Self> {
+        Self::start_with(Sandbox::for_test()?, &release.program("kube-apiserver")?).await
+    }
+
     pub async fn start(sandbox: Sandbox) -> Result<Self> {
+        Self::start_with(sandbox, &tools::control_plane("kube-apiserver")?).await
+    }
+
+    async fn start_with(sandbox: Sandbox, api_server: &Path) -> Result<Self> {
         // An error means that another test in this process has installed it.
         let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
 
@@ -63,7 +71,7 @@ impl Cluster {
 
         let mut etcd = start_etcd(&sandbox)?;
         etcd.logged("serving client traffic").await?;
-        let mut api_server = start_api_server(&sandbox, credentials.port)?;
+        let mut api_server = start_api_server(&sandbox, api_server, credentials.port)?;
 
         let admin_kubeconfig = credentials.kubeconfig(&sandbox, "admin")?;
         let kubeconfig = Kubeconfig::read_from(&admin_kubeconfig)?;
@@ -83,7 +91,7 @@ impl Cluster {
             _etcd: etcd,
             sandbox,
         };
-        cluster.apply(RBAC).await.context("applying manifests/rbac.yaml")?;
+        cluster.apply(RBAC).await.context("applying e2e/go-rbac.yaml")?;
         eventually(async || cluster.check_role_in_force().await).await?;
         Ok(cluster)
     }
@@ -92,20 +100,47 @@ impl Cluster {
         &self.admin_kubeconfig
     }
 
-    /// A new number, and a kubeconfig that grants only what `manifests/rbac.yaml` grants.
+    /// An administrator's client.
+    pub fn client(&self) -> Client {
+        self.client.clone()
+    }
+
+    /// Runs kubectl as an administrator, and returns what it prints.
+    pub async fn kubectl(&self, args: &[&str]) -> Result<String> {
+        let mut command = self.sandbox.command(&tools::kubectl()?);
+        command.env("KUBECONFIG", &self.admin_kubeconfig).args(args);
+        output(command).await
+    }
+
+    /// Starts the newest kube-controller-manager or kube-scheduler, as an administrator.
+    pub fn spawn_component(&self, program: &str, flags: &[&str]) -> Result<Process> {
+        let (number, _) = self.issue_identity()?;
+        let mut command = self.sandbox.command(&Release::Newest.program(program)?);
+        command
+            .arg(format!("--kubeconfig={}", self.admin_kubeconfig.display()))
+            .arg("--secure-port=0")
+            .args(flags);
+        self.sandbox.spawn(&format!("{program}-{number}"), &mut command)
+    }
+
+    pub(crate) fn kubeconfig_with(&self, name: &str, token: &str) -> Result<PathBuf> {
+        self.credentials.kubeconfig_with(&self.sandbox, name, token)
+    }
+
+    /// A new number, and a kubeconfig that grants only what `e2e/go-rbac.yaml` grants.
     pub(crate) fn issue_identity(&self) -> Result<(usize, PathBuf)> {
         let number = self.identities_issued.fetch_add(1, Ordering::Relaxed) + 1;
         ensure!(number <= IDENTITIES, "more than {IDENTITIES} controllers on one cluster");
         Ok((number, self.credentials.kubeconfig(&self.sandbox, &number.to_string())?))
     }
 
-    /// Every request answered for that identity, oldest first.
-    pub(crate) fn requests_by(&self, identity: usize) -> Result<Vec<ApiRequest>> {
+    /// Every request answered for the user with that UID, oldest first.
+    pub(crate) fn requests_by(&self, uid: &str) -> Result<Vec<ApiRequest>> {
         let log = fs::read_to_string(self.sandbox.logs().join(AUDIT_LOG))?;
         let whole_lines = log.split_inclusive('\n').filter(|line| line.ends_with('\n'));
         let mut requests: Vec<ApiRequest> =
             whole_lines.map(serde_json::from_str).collect::<Result<_, _>>()?;
-        requests.retain(|request| request.user.uid == identity.to_string());
+        requests.retain(|request| request.user.uid == uid);
         Ok(requests)
     }
 
@@ -150,6 +185,7 @@ pub struct ApiRequest {
 #[serde(default)]
 pub struct Subject {
     pub resource: String,
+    pub subresource: String,
     pub namespace: String,
     pub name: String,
 }
@@ -199,6 +235,10 @@ impl Credentials {
     }
 
     fn kubeconfig(&self, sandbox: &Sandbox, uid: &str) -> Result<PathBuf> {
+        self.kubeconfig_with(sandbox, uid, &format!("{}-{uid}", self.secret))
+    }
+
+    fn kubeconfig_with(&self, sandbox: &Sandbox, name: &str, token: &str) -> Result<PathBuf> {
         let config = json!({
             "apiVersion": "v1",
             "kind": "Config",
@@ -208,9 +248,9 @@ impl Credentials {
                 "server": format!("https://127.0.0.1:{}", self.port),
                 "certificate-authority": self.certificate,
             }}],
-            "users": [{"name": "local", "user": {"token": format!("{}-{uid}", self.secret)}}],
+            "users": [{"name": "local", "user": {"token": token}}],
         });
-        sandbox.write(&format!("{uid}.kubeconfig"), config.to_string())
+        sandbox.write(&format!("{name}.kubeconfig"), config.to_string())
     }
 }
 
@@ -228,16 +268,19 @@ fn start_etcd(sandbox: &Sandbox) -> Result<Process> {
     sandbox.spawn("etcd", &mut command)
 }
 
-fn start_api_server(sandbox: &Sandbox, port: u16) -> Result<Process> {
+fn start_api_server(sandbox: &Sandbox, program: &Path, port: u16) -> Result<Process> {
     let audit_policy = json!({
         "apiVersion": "audit.k8s.io/v1",
         "kind": "Policy",
         "omitStages": ["RequestReceived"],
-        "rules": [{"level": "Metadata", "users": [CONTROLLER_USER]}],
+        "rules": [
+            {"level": "Metadata", "users": [CONTROLLER_USER]},
+            {"level": "Metadata", "userGroups": ["system:serviceaccounts"]},
+        ],
     });
     sandbox.write("audit-policy.json", audit_policy.to_string())?;
 
-    let mut command = sandbox.command(&tools::control_plane("kube-apiserver")?);
+    let mut command = sandbox.command(program);
     command
         // Much of its start-up time is garbage collection.
         .env("GOGC", "400")

@@ -5,6 +5,7 @@
 //! loopback: every endpoint is overridden, and instance metadata is off or simulated.
 
 use std::ops::{Deref, DerefMut};
+use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -45,6 +46,19 @@ impl Cloud {
         )
     }
 
+    /// Gives a controller dummy keys, and no AWS but this one.
+    pub(crate) fn confine(&self, command: &mut Command, program: Program, access_key: &str) {
+        command
+            .env("AWS_ACCESS_KEY_ID", access_key)
+            .env("AWS_SECRET_ACCESS_KEY", "dummy")
+            .env("AWS_ENDPOINT_URL", &self.url);
+        if program == Program::Evenkeel && self.serves_metadata {
+            command.env("AWS_EC2_METADATA_SERVICE_ENDPOINT", &self.url);
+        } else {
+            command.env("AWS_EC2_METADATA_DISABLED", "true");
+        }
+    }
+
     /// Sections that send these services' calls here.
     pub fn override_sections(&self, services: &[&str]) -> String {
         let section = |(label, service)| {
@@ -66,12 +80,20 @@ pub struct Launch {
     cloud_config: String,
     lease: Option<Duration>,
     paced: bool,
+    overrides: Vec<String>,
 }
 
 impl Launch {
     pub fn new(program: Program, cloud: &Cloud) -> Self {
         let cloud_config = cloud.global_section();
-        Self { program, cloud: cloud.clone(), cloud_config, lease: None, paced: false }
+        Self {
+            program,
+            cloud: cloud.clone(),
+            cloud_config,
+            lease: None,
+            paced: false,
+            overrides: Vec::new(),
+        }
     }
 
     pub fn evenkeel(cloud: &Cloud) -> Self {
@@ -95,6 +117,12 @@ impl Launch {
     /// Keeps to AWS's published rate limits, as in production.
     pub fn paced(self) -> Self {
         Self { paced: true, ..self }
+    }
+
+    /// Adds a `--name=value` flag, in place of the default one of that name.
+    pub fn flag(mut self, flag: &str) -> Self {
+        self.overrides.push(flag.to_owned());
+        self
     }
 
     /// Starts the process and waits until it serves.
@@ -125,16 +153,10 @@ impl Launch {
             .arg(format!("--kubeconfig={}", kubeconfig.display()))
             .arg(format!("--cloud-config={}", cloud_config.display()))
             .args(self.flags())
-            .env("AWS_ACCESS_KEY_ID", &name)
-            .env("AWS_SECRET_ACCESS_KEY", "dummy")
-            .env("AWS_ENDPOINT_URL", &self.cloud.url);
-        if self.program == Program::Evenkeel && self.cloud.serves_metadata {
-            command.env("AWS_EC2_METADATA_SERVICE_ENDPOINT", &self.cloud.url);
-        } else {
-            command.env("AWS_EC2_METADATA_DISABLED", "true");
-        }
+            .args(&self.overrides);
+        self.cloud.confine(&mut command, self.program, &name);
         let process = cluster.sandbox.spawn(&name, &mut command)?;
-        Ok(Controller { process, program: self.program, identity })
+        Ok(Controller { process, program: self.program, uid: identity.to_string() })
     }
 
     fn flags(&self) -> Vec<String> {
@@ -159,15 +181,21 @@ impl Launch {
             Program::Go => &["--kube-api-qps=1000", "--kube-api-burst=1000"],
         };
         flags.extend(unpaced.iter().map(ToString::to_string));
+        flags.retain(|flag| !self.overrides.iter().any(|other| name_of(other) == name_of(flag)));
         flags
     }
 }
 
+pub(crate) fn name_of(flag: &str) -> &str {
+    flag.split_once('=').map_or(flag, |(name, _)| name)
+}
+
 /// A running controller. Dropping it is `kill -9`.
 pub struct Controller {
-    process: Process,
-    program: Program,
-    identity: usize,
+    pub(crate) process: Process,
+    pub(crate) program: Program,
+    /// Of its Kubernetes user.
+    pub(crate) uid: String,
 }
 
 impl Controller {
@@ -196,7 +224,7 @@ impl Controller {
     /// What Evenkeel asked of the API server, oldest first.
     pub fn api_requests(&self, cluster: &Cluster) -> Result<Vec<ApiRequest>> {
         ensure!(self.program == Program::Evenkeel, "the Go controller is not audited");
-        cluster.requests_by(self.identity)
+        cluster.requests_by(&self.uid)
     }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! The account is furnished and read with boto3, so no code of ours stands on both sides.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
@@ -10,7 +10,7 @@ use crate::cluster::Cluster;
 use crate::controller::{CLUSTER_ID, Cloud, Controller, REGION};
 use crate::inventory::Inventory;
 use crate::objects::Machine;
-use crate::sandbox::{Process, Sandbox};
+use crate::sandbox::{Process, Sandbox, output};
 use crate::tools;
 
 const SCRIPT: &str = include_str!("../tools/moto_account.py");
@@ -58,13 +58,9 @@ impl Moto {
 }
 
 async fn script<T: DeserializeOwned>(sandbox: &Sandbox, url: &str, task: &str) -> Result<T> {
-    let mut command = tokio::process::Command::from(sandbox.command(&tools::moto("python")?));
-    let output = command
+    let mut command = sandbox.command(&tools::moto("python")?);
+    command
         .args(["-c", SCRIPT, task, url, REGION, CLUSTER_ID])
-        .env("AWS_EC2_METADATA_DISABLED", "true")
-        .kill_on_drop(true)
-        .output()
-        .await?;
-    ensure!(output.status.success(), "{task}: {}", String::from_utf8_lossy(&output.stderr));
-    Ok(serde_json::from_slice(&output.stdout)?)
+        .env("AWS_EC2_METADATA_DISABLED", "true");
+    Ok(serde_json::from_str(&output(command).await.with_context(|| task.to_owned())?)?)
 }

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::thread;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
@@ -173,6 +173,15 @@ impl Drop for Process {
         let _ = self.child.kill();
         let _ = self.child.wait();
     }
+}
+
+/// Runs a short command to its end, and returns what it prints. A failure has all its output.
+pub async fn output(command: Command) -> Result<String> {
+    let program = command.get_program().to_owned();
+    let output = tokio::process::Command::from(command).kill_on_drop(true).output().await?;
+    let (printed, errors) = (String::from_utf8(output.stdout)?, String::from_utf8(output.stderr)?);
+    ensure!(output.status.success(), "{} failed:\n{printed}{errors}", program.display());
+    Ok(printed)
 }
 
 fn tail(log: &str) -> String {

@@ -6,26 +6,60 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-/// `etcd` or `kube-apiserver`.
+/// A release of Kubernetes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Release {
+    /// 1.25, which has the Go AWS provider built in.
+    BuiltInProvider,
+    /// 1.29.
+    Oldest,
+    /// 1.34.
+    Newest,
+}
+
+impl Release {
+    /// One of its servers, such as `kube-scheduler`.
+    pub fn program(self, program: &str) -> Result<PathBuf> {
+        let tool = match self {
+            Self::BuiltInProvider => "go-controller",
+            Self::Oldest => "oldest-control-plane",
+            Self::Newest => "control-plane",
+        };
+        installed(tool, program)
+    }
+}
+
+/// `etcd` or `kube-apiserver`, for a test that needs no particular release.
 pub fn control_plane(program: &str) -> Result<PathBuf> {
     match env::var_os("KUBEBUILDER_ASSETS").filter(|folder| !folder.is_empty()) {
         Some(folder) => existing(&Path::new(&folder).join(program), "check KUBEBUILDER_ASSETS"),
-        None => installed("control-plane", program, "run `make tools`"),
+        None => Release::Newest.program(program),
     }
 }
 
 /// The kube-controller-manager that has the Go AWS provider built in.
 pub fn go_controller() -> Result<PathBuf> {
-    installed("go-controller", "kube-controller-manager", "run `make tools`")
+    Release::BuiltInProvider.program("kube-controller-manager")
 }
 
 /// `moto_server`, or the `python` that has boto3.
 pub fn moto(program: &str) -> Result<PathBuf> {
-    installed("moto", program, "run `make tools`")
+    installed("moto", program)
 }
 
 pub fn kubectl() -> Result<PathBuf> {
-    installed("kubectl", "kubectl", "run `make dev`")
+    installed("kubectl", "kubectl")
+}
+
+pub fn helm() -> Result<PathBuf> {
+    installed("helm", "helm")
+}
+
+pub fn promtool() -> Result<PathBuf> {
+    match env::var_os("PROMTOOL").filter(|path| !path.is_empty()) {
+        Some(path) => existing(Path::new(&path), "check PROMTOOL"),
+        None => installed("prometheus", "promtool"),
+    }
 }
 
 pub fn evenkeel() -> Result<PathBuf> {
@@ -42,9 +76,13 @@ pub fn build_folder() -> Result<PathBuf> {
     Ok(folder.context("this program is in no folder")?.to_owned())
 }
 
-fn installed(tool: &str, program: &str, remedy: &str) -> Result<PathBuf> {
-    let tools = Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name(".tools");
-    existing(&tools.join(tool).join("bin").join(program), remedy)
+/// A path relative to the root of the repository.
+pub fn in_repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name(path)
+}
+
+fn installed(tool: &str, program: &str) -> Result<PathBuf> {
+    existing(&in_repository(".tools").join(tool).join("bin").join(program), "run `make tools`")
 }
 
 fn existing(path: &Path, remedy: &str) -> Result<PathBuf> {

@@ -8,10 +8,16 @@ mod cloud_config;
 mod compatibility;
 mod corpus;
 mod facts;
+mod flags;
+mod handover;
+mod installation;
 mod leadership;
 mod lifecycle;
+mod manifests;
+mod monitoring;
 mod newer_features;
 mod race;
+mod serving;
 mod slow_deletion;
 
 use anyhow::Result;

@@ -1,6 +1,5 @@
-# The identity Evenkeel runs as. Names and grants equal those of the Go controller's Helm chart,
-# so a cluster that ran that chart needs no change. The black-box tests apply this file and give
-# Evenkeel nothing else.
+# The names and grants of the Go controller's Helm chart. Most black-box tests give Evenkeel
+# nothing else, which shows that a cluster that ran that chart needs no change.
 apiVersion: v1
 kind: ServiceAccount
 metadata:

@@ -1,0 +1,63 @@
+# Rendered from manifests/chart by 'make manifests'. Do not edit.
+groups:
+  - name: evenkeel
+    rules:
+      - alert: EvenkeelHasNoLeader
+        expr: absent(leader_election_master_status{job="evenkeel"} == 1)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica leads, so load balancers are not following Services and Nodes.
+      - alert: EvenkeelCannotReachAws
+        expr: |
+          sum by (service) (rate(evenkeel_aws_calls_total{job="evenkeel", outcome="unanswered"}[10m]))
+            / sum by (service) (rate(evenkeel_aws_calls_total{job="evenkeel"}[10m])) > 0.5
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: Most calls to {{ $labels.service }} get no answer.
+      - alert: EvenkeelIsDenied
+        expr: sum by (action) (rate(evenkeel_aws_calls_total{job="evenkeel", outcome="denied"}[15m])) > 0
+        for: 20m
+        labels: {severity: warning}
+        annotations:
+          summary: AWS keeps denying {{ $labels.action }}. Check the IAM policy.
+      - alert: EvenkeelIsThrottled
+        expr: |
+          sum by (service) (rate(evenkeel_aws_calls_total{job="evenkeel", outcome="throttled"}[10m]))
+            / sum by (service) (rate(evenkeel_aws_calls_total{job="evenkeel"}[10m])) > 0.1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Over a tenth of the calls to {{ $labels.service }} are throttled.
+      # Leaves out the reasons with which a Service may work for good, as after a takeover.
+      - alert: EvenkeelServicesAreFailing
+        expr: |
+          sum by (reason) (
+            evenkeel_failing_services{job="evenkeel", reason!~"SettingNotApplied|DiffersFromGoController"}
+          ) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Services are failing with {{ $labels.reason }}. Their Events say why.
+      - alert: EvenkeelIsSlow
+        expr: |
+          histogram_quantile(0.9, sum by (name, le) (
+            rate(evenkeel_event_to_applied_seconds_bucket{job="evenkeel", priority="change"}[10m])
+          )) > 300
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Changes in the {{ $labels.name }} queue take over five minutes.
+      - alert: EvenkeelKeepsRepairingDrift
+        expr: sum(rate(evenkeel_drift_repairs_total{job="evenkeel"}[20m])) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: Something else keeps changing the load balancers that Evenkeel manages.
+      - alert: EvenkeelSecurityGroupIsNearlyFull
+        expr: max by (group) (evenkeel_security_group_rules{job="evenkeel"}) >= 0.8 * 60
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Group {{ $labels.group }} uses {{ $value }} of its 60 rules.

@@ -22,7 +22,9 @@
 
 mod api_server;
 mod balancer;
+mod kubelet;
 mod link;
+mod log;
 mod manifest;
 mod observations;
 mod outsider;
@@ -31,6 +33,7 @@ mod world;
 
 pub use api_server::{ApiServer, Resource};
 pub use balancer::{Balancer, Listener};
+pub use kubelet::{Node, Registration, SHUT_DOWN, UNINITIALISED};
 pub use link::Moment;
 pub use manifest::{FINALIZER, KINDS, Kind, Manifest, Service};
 pub use observations::{Mark, Traffic};

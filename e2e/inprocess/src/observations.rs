@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use serde_json::Value;
 
 use crate::api_server::items;
-use crate::{Balancer, FINALIZER, Resource, Service, World};
+use crate::{ApiServer, Balancer, FINALIZER, Resource, Service, World};
 
 /// In 192.0.2.0/24, the range that tests allow.
 const CLIENT: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 0, 2, 1));
@@ -22,6 +22,7 @@ const STRANGER: IpAddr = IpAddr::V4(Ipv4Addr::new(198, 18, 0, 1));
 pub struct Mark {
     pub call: usize,
     service_writes: usize,
+    node_writes: usize,
 }
 
 /// The AWS writes after which a port carried the wrong traffic.
@@ -58,21 +59,24 @@ impl World {
 
     /// Every Event, repeats included, as `Reason: message`.
     pub fn events(&self, service: &Service) -> Vec<String> {
-        self.events_where(|event| event["involvedObject"]["uid"] == service.uid)
+        self.kube.events_where(|event| event["involvedObject"]["uid"] == service.uid)
     }
 
     pub fn warnings(&self, service: &Service) -> Vec<String> {
-        self.events_where(|it| {
+        self.kube.events_where(|it| {
             it["type"] == "Warning" && it["involvedObject"]["uid"] == service.uid
         })
     }
 
     pub fn node_warnings(&self, node: &Instance) -> Vec<String> {
-        self.events_where(|it| it["type"] == "Warning" && it["involvedObject"]["name"] == node.id)
+        self.kube
+            .events_where(|it| it["type"] == "Warning" && it["involvedObject"]["name"] == node.id)
     }
+}
 
-    fn events_where(&self, wanted: impl Fn(&Value) -> bool) -> Vec<String> {
-        let events = self.kube.list(Resource::Events).into_iter().filter(wanted);
+impl ApiServer {
+    pub(crate) fn events_where(&self, wanted: impl Fn(&Value) -> bool) -> Vec<String> {
+        let events = self.list(Resource::Events).into_iter().filter(wanted);
         let repeats =
             |event: Value| (0..event["count"].as_u64().unwrap()).map(move |_| summary(&event));
         events.flat_map(repeats).collect()
@@ -179,7 +183,11 @@ fn spell(aws: &Snapshot, rule: &Rule) -> String {
 /// Calls.
 impl World {
     pub fn mark(&self) -> Mark {
-        Mark { call: self.aws.call_count(), service_writes: self.kube.writes(Resource::Services) }
+        Mark {
+            call: self.aws.call_count(),
+            service_writes: self.kube.writes(Resource::Services),
+            node_writes: self.kube.writes(Resource::Nodes),
+        }
     }
 
     pub fn calls_since(&self, mark: Mark) -> Vec<Call> {
@@ -194,6 +202,10 @@ impl World {
 
     pub fn service_writes_since(&self, mark: Mark) -> usize {
         self.mark().service_writes - mark.service_writes
+    }
+
+    pub fn node_writes_since(&self, mark: Mark) -> usize {
+        self.mark().node_writes - mark.node_writes
     }
 }
 
@@ -252,9 +264,10 @@ impl World {
     pub fn assert_no_writes(&self, since: Mark) {
         self.assert_no_aws_writes(since);
         assert_eq!(self.service_writes_since(since), 0, "a Service was written to");
+        assert_eq!(self.node_writes_since(since), 0, "a Node was written to");
     }
 
-    /// A restart writes nothing: to AWS, to a Service, or as an Event.
+    /// A restart writes nothing: to AWS, to a Service or a Node, or as an Event.
     pub async fn assert_quiet_restart(&self) {
         let (mark, events) = (self.mark(), self.kube.writes(Resource::Events));
         self.restart().await;

@@ -5,10 +5,11 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use aws_credential_types::Credentials;
-use evenkeel_aws::{Options, Provider};
+use evenkeel_aws::Provider;
+use evenkeel_core::Health;
 use evenkeel_core::election::{self, Election};
 use evenkeel_core::fence::Fence;
-use evenkeel_core::{Controllers, Health};
+use futures::FutureExt;
 use parking_lot::Mutex;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
@@ -27,12 +28,14 @@ pub struct Replica {
     stop: CancellationToken,
     /// Set once it has begun to lead.
     fence: Arc<Mutex<Option<Fence>>>,
+    aws_unreachable: CancellationToken,
     task: JoinHandle<Option<Result<(), election::Error>>>,
 }
 
 impl Replica {
     /// `name` is its access key, by which the simulator's log tells replicas apart.
-    pub(crate) fn spawn(world: &World, name: &str, options: Options, elect: bool) -> Self {
+    pub(crate) fn spawn(world: &World, name: &str, elect: bool) -> Self {
+        let (controllers, options) = world.flags();
         let (link, stop) = (Link::default(), CancellationToken::new());
         let client = link.kubernetes(world.kube.clone());
         let election = elect.then(|| Election::new(client.clone(), settings(name)).unwrap());
@@ -43,10 +46,12 @@ impl Replica {
             .credentials_provider(Credentials::new(name, "dummy", None, None, "test"));
         let fence = Arc::<Mutex<_>>::default();
         let (shared, stopping) = (fence.clone(), stop.clone());
+        let aws_unreachable = CancellationToken::new();
+        let alarm = aws_unreachable.clone();
         let lead = async move |fence: Fence| {
             *shared.lock() = Some(fence.clone());
             let provider = Provider::connect(options, loader, fence.clone()).await.unwrap();
-            let controllers = Controllers { services: true, ..Controllers::default() };
+            tokio::spawn(provider.unreachable().map(move |()| alarm.cancel()));
             evenkeel_core::run(client, provider, controllers, fence, Health::default(), stopping)
                 .await;
         };
@@ -55,16 +60,21 @@ impl Replica {
             if let Some(election) = election {
                 return Box::pin(election.run(&stopping, lead)).await.map(drop);
             }
-            lead(Fence::always_open()).await;
+            Box::pin(lead(Fence::always_open())).await;
             Ok(())
         });
         let task = tokio::spawn(link.cut.clone().run_until_cancelled_owned(run));
-        Self { link, stop, fence, task }
+        Self { link, stop, fence, aws_unreachable, task }
     }
 
     /// Whether it believes that it may write.
     pub fn is_leading(&self) -> bool {
         !self.has_crashed() && self.fence.lock().as_ref().is_some_and(Fence::is_open)
+    }
+
+    /// Whether the provider has given up on reaching AWS, at which the binary steps down.
+    pub fn finds_aws_unreachable(&self) -> bool {
+        self.aws_unreachable.is_cancelled()
     }
 
     pub fn has_crashed(&self) -> bool {

@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use evenkeel_aws::{CloudConfig, Options};
+use evenkeel_core::Controllers;
 use evenkeel_sim::snapshot::Instance;
 use evenkeel_sim::{IamPolicy, InstanceSpec, Match, Settings, Sim, StandardAccount};
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
-use tracing_subscriber::EnvFilter;
 
 use crate::{ApiServer, Manifest, Replica, Resource, Service};
 
@@ -34,6 +34,7 @@ pub struct World {
     pub nodes: Vec<Instance>,
     controller: Mutex<Option<Replica>>,
     config: Mutex<String>,
+    flags: Mutex<(Controllers, Options)>,
 }
 
 /// Setting up.
@@ -55,15 +56,39 @@ impl World {
     }
 
     pub fn stopped_in(region: &str) -> Self {
-        let log = tracing_subscriber::fmt().with_env_filter(EnvFilter::from_default_env());
-        log.with_test_writer().without_time().try_init().ok();
+        Self::empty(region).with_two_nodes()
+    }
+
+    /// Stopped and with no Nodes. It will run the cloud-node and lifecycle controllers only.
+    pub fn for_nodes() -> Self {
+        let world = Self::empty("eu-west-1");
+        world.set_flags(|controllers, _| {
+            controllers.services = false;
+            (controllers.node_initialisation, controllers.node_lifecycle) = (true, true);
+        });
+        world
+    }
+
+    /// The same cluster's account in another region, with a stopped controller of its own.
+    pub fn second_region(&self, region: &str) -> Self {
+        let world = Self::in_region(region, fastrand::u64(..), self.kube.clone());
+        world.flags.lock().clone_from(&self.flags.lock());
+        world
+    }
+
+    fn empty(region: &str) -> Self {
+        crate::log::begin();
         let seed = std::env::var("EVENKEEL_SEED").map_or(1, |seed| seed.parse().unwrap());
         // The controller draws its jitter from this thread's generator.
         fastrand::seed(seed);
+        Self::in_region(region, seed, ApiServer::new(seed))
+    }
+
+    fn in_region(region: &str, seed: u64, kube: ApiServer) -> Self {
         let iam = Some(IamPolicy::go_controller());
         let aws = Sim::new(region, seed, Settings { iam, ..Settings::default() });
         let account = aws.add_standard_account("demo").unwrap();
-        Self::cluster(aws, account, seed)
+        Self::cluster(aws, account, kube)
     }
 
     /// A second running cluster, in the same subnets and the same node security group.
@@ -72,17 +97,28 @@ impl World {
         for id in account.public_subnets.iter().chain([&account.node_security_group]) {
             self.tag(id, &account.cluster_tag(), "shared");
         }
-        let world = Self::cluster(self.aws.clone(), account, fastrand::u64(..));
+        let world = Self::cluster(self.aws.clone(), account, ApiServer::new(fastrand::u64(..)))
+            .with_two_nodes();
         world.start();
         world
     }
 
-    fn cluster(aws: Sim, account: StandardAccount, seed: u64) -> Self {
+    fn cluster(aws: Sim, account: StandardAccount, kube: ApiServer) -> Self {
         let (controller, config) = (Mutex::default(), Mutex::default());
-        let kube = ApiServer::new(seed);
-        let mut world = Self { aws, kube, account, nodes: Vec::new(), controller, config };
-        world.nodes = vec![world.add_node(), world.add_node()];
-        world
+        let controllers = Controllers { services: true, ..Controllers::default() };
+        let flags = Mutex::new((controllers, Options::default()));
+        Self { aws, kube, account, nodes: Vec::new(), controller, config, flags }
+    }
+
+    fn with_two_nodes(mut self) -> Self {
+        self.nodes = vec![self.add_node(), self.add_node()];
+        self
+    }
+
+    /// Takes effect when the controller next starts.
+    pub fn set_flags(&self, change: impl FnOnce(&mut Controllers, &mut Options)) {
+        let (controllers, options) = &mut *self.flags.lock();
+        change(controllers, options);
     }
 
     /// Takes effect when the controller next starts.
@@ -92,11 +128,13 @@ impl World {
 
     /// Adds `elasticloadbalancing:` actions to the IAM policy.
     pub fn grant(&self, actions: &[&str]) {
-        let allow =
-            |policy: IamPolicy, action| policy.allow(&format!("elasticloadbalancing:{action}"));
-        self.aws.configure(|settings| {
-            settings.iam = settings.iam.take().map(|policy| actions.iter().fold(policy, allow));
-        });
+        for action in actions {
+            self.change_policy(|policy| policy.allow(&format!("elasticloadbalancing:{action}")));
+        }
+    }
+
+    pub fn change_policy(&self, change: impl FnOnce(IamPolicy) -> IamPolicy) {
+        self.aws.configure(|settings| settings.iam = settings.iam.take().map(change));
     }
 }
 
@@ -104,16 +142,16 @@ impl World {
 impl World {
     /// Starts it without leader election.
     pub fn start(&self) {
-        let replica = Replica::spawn(self, &self.account.cluster_id, self.options(), false);
+        let replica = Replica::spawn(self, &self.account.cluster_id, false);
         *self.controller.lock() = Some(replica);
     }
 
     /// Starts a replica that competes for the Lease.
     pub fn candidate(&self, name: &str) -> Replica {
-        Replica::spawn(self, name, self.options(), true)
+        Replica::spawn(self, name, true)
     }
 
-    fn options(&self) -> Options {
+    pub(crate) fn flags(&self) -> (Controllers, Options) {
         let StandardAccount { region, vpc_id, cluster_id, private_subnets, .. } = &self.account;
         let (subnet, extra) = (&private_subnets[0], self.config.lock());
         let config = format!(
@@ -121,7 +159,8 @@ impl World {
              KubernetesClusterID = {cluster_id}\n{extra}\n"
         );
         let config = CloudConfig::parse(&config).unwrap();
-        Options { config, cluster_name: cluster_id.clone(), ..Options::default() }
+        let (controllers, options) = self.flags.lock().clone();
+        (controllers, Options { config, cluster_name: cluster_id.clone(), ..options })
     }
 
     pub fn controller(&self) -> MappedMutexGuard<'_, Replica> {
@@ -155,7 +194,7 @@ impl World {
             assert!(start.elapsed() < PATIENCE, "the controller never stops writing");
             sleep(10 * TICK).await;
             if self.calls_since(seen).iter().any(|call| call.is_write)
-                || self.service_writes_since(seen) > 0
+                || self.service_writes_since(seen) + self.node_writes_since(seen) > 0
             {
                 (last_call, last_write) = (Instant::now(), Instant::now());
             } else if self.aws.call_count() > seen.call {

@@ -1,5 +1,5 @@
 //! As much of an API server as the controller can tell apart from a real one: resource versions,
-//! watches, finalizers and the status patch. It validates and defaults nothing; the black-box
+//! watches, finalizers, preconditions and the status patch. It validates and defaults nothing; the black-box
 //! tests cover that on the real thing.
 
 mod routes;
@@ -30,7 +30,8 @@ struct Store {
     watches: Vec<Watch>,
     /// The write requests received, whether or not they changed anything.
     writes: Vec<Resource>,
-    refusals_left: usize,
+    /// How many more writes to each resource get a server error.
+    refusals_left: BTreeMap<Resource, usize>,
     uids: fastrand::Rng,
 }
 
@@ -47,7 +48,7 @@ impl ApiServer {
             history: Vec::new(),
             watches: Vec::new(),
             writes: Vec::new(),
-            refusals_left: 0,
+            refusals_left: BTreeMap::new(),
             uids: fastrand::Rng::with_seed(seed),
         })))
     }
@@ -77,8 +78,7 @@ impl ApiServer {
 
     /// The object stays for as long as it has a finalizer.
     pub fn delete(&self, resource: Resource, name: &str) {
-        let patch = json!({"metadata": {"deletionTimestamp": "2030-01-01T00:00:00Z"}});
-        self.patch(resource, name, &patch);
+        self.patch(resource, name, &deletion());
     }
 
     /// How many write requests clients have sent.
@@ -88,7 +88,11 @@ impl ApiServer {
 
     /// Answers the next writes to Services with a server error.
     pub fn refuse_service_writes(&self, count: usize) {
-        self.0.lock().refusals_left = count;
+        self.0.lock().refusals_left.insert(Resource::Services, count);
+    }
+
+    pub fn refuse_node_writes(&self, count: usize) {
+        self.0.lock().refusals_left.insert(Resource::Nodes, count);
     }
 
     /// The open watches stay open and deliver nothing more.
@@ -162,6 +166,10 @@ impl Store {
         self.watches.push(Watch { resource, events, stalled: false });
         receiver
     }
+}
+
+fn deletion() -> Value {
+    json!({"metadata": {"deletionTimestamp": "2030-01-01T00:00:00Z"}})
 }
 
 fn name_of(object: &Value) -> &str {

@@ -10,7 +10,7 @@ use http::request::Parts;
 use http::{Response, StatusCode};
 use serde_json::{Value, json};
 
-use super::{ApiServer, Resource, Store, items};
+use super::{ApiServer, Resource, Store, deletion, items};
 
 /// An error is a `Status` object.
 type Answer = Result<Value, Value>;
@@ -60,19 +60,33 @@ impl Store {
         use Resource::{Events, Leases, Nodes, Services};
         if method != "GET" {
             self.writes.push(resource);
+            if let Some(left @ 1..) = self.refusals_left.get_mut(&resource) {
+                *left -= 1;
+                return Err(status(
+                    StatusCode::INTERNAL_SERVER_ERROR,
+                    "InternalError",
+                    "etcd timed out",
+                ));
+            }
         }
         match (method, resource, path) {
             ("GET", Services | Nodes, []) => {
                 let metadata = json!({"resourceVersion": self.history.len().to_string()});
                 Ok(json!({"metadata": metadata, "items": self.list(resource)}))
             }
-            ("PATCH", Services, _) if self.refusals_left > 0 => {
-                self.refusals_left -= 1;
-                Err(status(StatusCode::INTERNAL_SERVER_ERROR, "InternalError", "etcd timed out"))
-            }
-            ("PATCH", Services, [name, "status"]) => {
+            ("PATCH", Services | Nodes, [name, "status"]) => {
                 let patched = patch_status(self.find(resource, name)?, &body)?;
                 Ok(self.update(resource, patched))
+            }
+            ("PATCH", Nodes, [name]) => {
+                let mut node = self.find_unchanged(resource, name, &body["metadata"])?;
+                json_patch::merge(&mut node, &body);
+                Ok(self.update(resource, node))
+            }
+            ("DELETE", Nodes, [name]) => {
+                let mut node = self.find_unchanged(resource, name, &body["preconditions"])?;
+                json_patch::merge(&mut node, &deletion());
+                Ok(self.update(resource, node))
             }
             ("POST", Events | Leases, []) => self
                 .create(resource, body)
@@ -94,12 +108,23 @@ impl Store {
         }
     }
 
+    /// Refuses if `expected` has a UID or a resource version that is not the object's.
+    fn find_unchanged(&self, resource: Resource, name: &str, expected: &Value) -> Answer {
+        let object = self.find(resource, name)?;
+        let differs =
+            |field| expected.get(field).is_some_and(|it| *it != object["metadata"][field]);
+        if differs("uid") || differs("resourceVersion") {
+            return Err(status(StatusCode::CONFLICT, "Conflict", "it has been modified"));
+        }
+        Ok(object)
+    }
+
     fn find(&self, resource: Resource, name: &str) -> Answer {
         self.get(resource, name).ok_or_else(|| status(StatusCode::NOT_FOUND, "NotFound", name))
     }
 }
 
-/// A strategic merge, for the two lists of a Service that merge: finalizers and conditions.
+/// A strategic merge, for the two lists that the controller merges into: finalizers and conditions.
 fn patch_status(mut service: Value, patch: &Value) -> Answer {
     let invalid = |message| Err(status(StatusCode::UNPROCESSABLE_ENTITY, "Invalid", message));
     let (metadata, change) = (&mut service["metadata"], &patch["metadata"]);

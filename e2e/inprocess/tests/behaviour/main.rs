@@ -4,6 +4,7 @@
 
 mod attributes;
 mod bad_input;
+mod churn;
 mod crashes;
 mod deletion;
 mod drift;
@@ -11,11 +12,16 @@ mod health_checks;
 mod leadership;
 mod listeners;
 mod names;
+mod node_initialisation;
+mod node_lifecycle;
 mod node_rules;
+mod node_tagging;
 mod nodes;
 mod ordering;
 mod other_controllers;
 mod prelude;
+mod reachability;
+mod routes;
 mod scale;
 mod scheme;
 mod security_groups;

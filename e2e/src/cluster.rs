@@ -202,7 +202,12 @@ struct User {
 
 impl ApiRequest {
     pub fn is_write(&self) -> bool {
-        !["get", "list", "watch"].contains(&self.verb.as_str())
+        !["get", "list", "watch"].contains(&self.verb.as_str()) && !self.is_permission_check()
+    }
+
+    /// Its verb is `create`, but it only asks a question.
+    pub fn is_permission_check(&self) -> bool {
+        self.object_ref.resource == "selfsubjectaccessreviews"
     }
 
     pub fn code(&self) -> u16 {

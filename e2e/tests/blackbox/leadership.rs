@@ -75,6 +75,7 @@ async fn a_standby_touches_only_the_lease_until_sigterm_releases_it() -> Result<
 
     aws.check_no_calls(&standby.calls())?;
     let mut requests = standby.api_requests(&cluster)?;
+    requests.retain(|request| !request.is_permission_check());
     requests.retain(|request| request.is_write() || request.object_ref.resource != "leases");
     assert!(requests.is_empty(), "the standby made {requests:#?}");
 
@@ -136,12 +137,8 @@ impl Pair {
         cluster.join(&machine).await?;
         let launch = Launch::evenkeel(&aws.cloud).elected(lease);
         let leader = launch.start(cluster).await?;
-        let standby = launch.spawn(cluster)?;
-        eventually(async || {
-            ensure!(!standby.api_requests(cluster)?.is_empty(), "the standby reads the Lease");
-            Ok(())
-        })
-        .await?;
+        let mut standby = launch.spawn(cluster)?;
+        standby.logged("waiting for the Lease").await?;
         Ok((Self { before: aws.inventory(), aws, machine }, leader, standby))
     }
 

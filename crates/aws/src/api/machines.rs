@@ -8,7 +8,7 @@ use ipnet::Ipv4Net;
 
 use super::ec2::{PAGE_SIZE, filter, in_vpc, tags};
 use super::{Aws, all_pages, send, strings};
-use crate::gateway::Result;
+use crate::gateway::{Cause, Result, Tolerate};
 use crate::model::{
     Instance, InstanceId, InstanceState, Interface, Names, Route, RouteTable, RouteTableId, VpcId,
     Zone,
@@ -156,10 +156,8 @@ impl Aws<'_> {
             .create_route()
             .route_table_id(table)
             .destination_cidr_block(range.to_string());
-        match send!(self, Ec2, "CreateRoute", request.instance_id(instance)) {
-            Err(error) if error.detail.starts_with("RouteAlreadyExists") => Ok(false),
-            reply => reply.map(|_| true),
-        }
+        let reply = send!(self, Ec2, "CreateRoute", request.instance_id(instance));
+        Ok(reply.tolerate(Cause::Duplicate)?.is_some())
     }
 
     pub async fn delete_route(self, table: &RouteTableId, range: Ipv4Net) -> Result<()> {

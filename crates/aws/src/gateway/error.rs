@@ -101,6 +101,7 @@ fn classify(code: &str, server_fault: bool) -> Cause {
         "ValidationError" | "InvalidParameterValue" | "SSLPolicyNotFound" => Cause::Invalid,
         // Not a resource of ours, so never something that is about to become visible.
         "CertificateNotFound" | "AllocationIdNotFound" | "SubnetNotFound" => Cause::Other,
+        "RouteAlreadyExists" => Cause::Duplicate,
         "InvalidSecurityGroup" => Cause::NotFound,
         _ if code.ends_with("NotFound") => Cause::NotFound,
         _ if code.contains("Duplicate") => Cause::Duplicate,

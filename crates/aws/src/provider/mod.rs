@@ -84,7 +84,7 @@ impl Provider {
             cluster,
             finder: Finder::default(),
             router: Router::new(options.cluster_cidrs),
-            tagger: Tagger(options.instance_tags),
+            tagger: Tagger::new(options.instance_tags),
             memories: Mutex::default(),
         })
     }

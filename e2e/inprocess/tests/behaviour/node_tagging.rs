@@ -84,13 +84,13 @@ async fn a_new_instance_is_waited_for_and_a_long_forgotten_one_is_not() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_missing_permission_is_named_and_the_node_is_not_marked() {
+async fn a_missing_permission_is_named_once_and_the_node_is_not_marked() {
     let world = started();
     world.change_policy(|policy| policy.deny("ec2:CreateTags"));
     let nodes = [(); 3].map(|()| world.register(Registration::of(&world.launch())));
     sleep(4 * CHECK_PERIOD).await;
     assert!(nodes.iter().all(|node| !node.labels().contains_key(MARK)));
-    let warning = &world.logged_warnings()[0];
+    let [warning] = &world.logged_warnings()[..] else { panic!("not warned once") };
     assert!(warning.contains("ec2:CreateTags"), "{warning}");
 
     world.change_policy(|policy| policy.allow("ec2:CreateTags"));

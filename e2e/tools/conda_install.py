@@ -1,6 +1,7 @@
 """Install conda-forge packages into a folder, without conda: conda_install.py FOLDER SPEC..."""
 
 import asyncio
+import os
 import sys
 
 from rattler import VirtualPackage, install, solve
@@ -12,3 +13,6 @@ async def main(folder: str, specs: list[str]) -> None:
 
 
 asyncio.run(main(sys.argv[1], sys.argv[2:]))
+# rattler's background threads can crash the interpreter while it shuts down. A failed install has
+# already raised by now.
+os._exit(0)

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::fmt::Debug;
-use std::pin::pin;
+use std::time::Duration;
 
 use futures::StreamExt;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
@@ -13,11 +13,14 @@ use kube::{Api, Client};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
 use smol_str::SmolStr;
+use tokio::time::timeout;
 
 use crate::health::Health;
 
 /// A page is held in memory as JSON, and Nodes with their image lists are large.
 const PAGE_SIZE: u32 = 250;
+/// kube times out a watch that has gone silent, but would wait for a list for ever.
+const PAGE_DEADLINE: Duration = Duration::from_mins(1);
 
 /// A cut-down view of a kind in the core API group.
 pub(crate) trait Slim: DeserializeOwned + Clone + Debug + Send + 'static {
@@ -44,10 +47,23 @@ pub(crate) async fn follow<T: Slim>(
     mut handle: impl FnMut(Update<T>),
 ) {
     let api = Api::<Object<T>>::all(client);
-    let mut events = pin!(watcher(api, Config::default().page_size(PAGE_SIZE)).default_backoff());
-    let mut listed = BTreeSet::new();
+    let config = Config::default().page_size(PAGE_SIZE);
+    let start = || watcher(api.clone(), config.clone()).default_backoff().boxed();
+    let (mut events, mut listed, mut listing) = (start(), BTreeSet::new(), false);
     health.watch_started(T::PLURAL);
-    while let Some(event) = events.next().await {
+    loop {
+        let event = match timeout(PAGE_DEADLINE, events.next()).await {
+            Ok(Some(event)) => event,
+            Ok(None) => return,
+            Err(_) if !listing => continue,
+            Err(_) => {
+                tracing::warn!("listing {} timed out; starting again", T::PLURAL);
+                health.watch_failed(T::PLURAL);
+                events = start();
+                continue;
+            }
+        };
+        listing = matches!(event, Ok(Event::Init | Event::InitApply(_)));
         match &event {
             Err(_) => health.watch_failed(T::PLURAL),
             // A list can succeed again and again while the watch that follows it is refused.
@@ -110,5 +126,26 @@ impl<T: Slim> kube::Resource for Object<T> {
 
     fn meta_mut(&mut self) -> &mut ObjectMeta {
         &mut self.meta
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::convert::Infallible;
+    use std::future::pending;
+
+    use kube::client::Body;
+
+    use super::*;
+    use crate::node::Node;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_list_that_is_never_answered_is_reported_as_stuck() {
+        let silent = tower::service_fn(|_| pending::<Result<http::Response<Body>, Infallible>>());
+        let health = Health::default();
+        let watch = follow::<Node>(Client::new(silent, "default"), &health, |_| {});
+        timeout(Duration::from_mins(6), watch).await.unwrap_err();
+        assert_eq!(health.stuck().as_deref(), Some("the watch of nodes keeps failing"));
+        assert!(!health.is_ready());
     }
 }

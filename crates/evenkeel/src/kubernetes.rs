@@ -53,7 +53,15 @@ impl Clients {
             requests: self.requests.clone(),
             host: host.clone(),
         });
-        Ok(ClientBuilder::try_from(config)?.with_layer(&counted).build())
+        let builder = ClientBuilder::try_from(config).map_err(|error| match error {
+            // These quote the proxy's URL, which may hold a password.
+            kube::Error::ProxyProtocolDisabled { .. }
+            | kube::Error::ProxyProtocolUnsupported { .. } => {
+                anyhow!("the API server can be reached only directly or through an HTTP proxy")
+            }
+            other => other.into(),
+        })?;
+        Ok(builder.with_layer(&counted).build())
     }
 }
 

@@ -49,6 +49,13 @@ pub async fn run(flags: Flags) -> Result<()> {
         return Ok(());
     };
     checked?;
+    if election.is_some() {
+        // A replica that could never lead must fail now, and not pass for a ready standby while a
+        // rollout replaces those that work. With a complete cloud config this makes no call.
+        let trial =
+            Provider::connect(options.clone(), evenkeel_aws::sdk_defaults(), Fence::always_open());
+        stop.run_until_cancelled(Box::pin(trial)).await.transpose()?;
+    }
     started.store(true, Ordering::Relaxed);
 
     let lead = async |fence: Fence| {

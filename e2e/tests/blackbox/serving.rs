@@ -31,6 +31,7 @@ async fn probes_and_metrics_are_served_and_missing_permissions_are_named() -> Re
     check_json_log(&leader, &[scraper, nobody])?;
 
     a_standby_serves_too(cluster, launch, scraper, nobody).await?;
+    idle_connections_do_not_hold_up_a_probe(cluster, launch).await?;
     the_given_certificate_is_used_and_metrics_can_be_opened(cluster, launch).await?;
     essential_permissions_are_named_together(cluster, launch, nobody).await?;
     it_works_without_the_other_permissions(cluster, launch, scraper).await?;
@@ -80,6 +81,21 @@ fn check_json_log(evenkeel: &Controller, callers: &[&Account]) -> Result<()> {
     for secret in callers.iter().map(|caller| &*caller.token).chain(["invented", "dummy"]) {
         assert!(!log.contains(secret), "the log has a credential");
     }
+    Ok(())
+}
+
+async fn idle_connections_do_not_hold_up_a_probe(cluster: &Cluster, launch: &Launch) -> Result<()> {
+    let port = Port::reserve()?;
+    let _standby = port.given_to(launch).spawn(cluster)?;
+    port.ready().await?;
+    let mut idle = Vec::new();
+    for _ in 0..300 {
+        idle.push(TcpStream::connect(port.0.local_addr()?).await?);
+    }
+    assert_eq!(port.get("/healthz", None).await?.0, 200);
+    // Had the probe waited for a free slot, this one would have timed out first.
+    let unread = idle[100].try_read(&mut [0]).unwrap_err();
+    assert_eq!(unread.kind(), std::io::ErrorKind::WouldBlock);
     Ok(())
 }
 

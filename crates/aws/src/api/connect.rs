@@ -16,7 +16,8 @@ use crate::model::{Instance, InstanceId, Tags};
 #[derive(Debug, thiserror::Error)]
 pub enum ConnectError {
     #[error(
-        "the cloud config does not give {missing}, and instance metadata cannot be read: {cause}"
+        "the cloud config does not give {missing}, and instance metadata cannot be read \
+         (IMDSv2 needs the host's network, or a hop limit of 2): {cause}"
     )]
     Metadata { missing: &'static str, cause: String },
     #[error("cannot look up the controller's own instance: {0}")]

@@ -53,7 +53,7 @@ impl<'a> Pass<'a> {
 
     pub fn end(mut self, result: Result<()>) -> Report {
         if let Err(error) = result {
-            self.verdict.failed("read the state of AWS", &error, &mut self.memory);
+            self.verdict.unread(&error, &mut self.memory);
             if error.cause != Cause::Interrupted {
                 let mut anchors = plan::possible_anchors(self.service, &self.provider.cluster);
                 anchors.extend(self.memory.record.node_rules.iter().cloned());

@@ -90,6 +90,16 @@ impl Verdict {
         }
     }
 
+    pub fn unread(&mut self, error: &Error, memory: &mut Memory) {
+        self.report.inconclusive = true;
+        if error.cause == Cause::NotFound {
+            // One read showed what the next did not: it is just coming, or just going.
+            self.include(Outcome::RetryAfter(RELEASE_POLL.0));
+        } else {
+            self.failed("read the state of AWS", error, memory);
+        }
+    }
+
     pub fn unsaved(&mut self, error: &SaveError) {
         self.include(Outcome::Failed);
         self.say(error);

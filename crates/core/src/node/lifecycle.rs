@@ -28,8 +28,9 @@ impl<P: Machines> NodeController<P> {
     ) -> Result<(), WriteError> {
         let absence = notes.absence.take();
         match existence {
-            Existence::Gone => self.delete(node, "its machine was terminated").await,
+            // Even if its machine is gone: a replacement of the same name may have adopted it.
             _ if node.ready => Ok(()),
+            Existence::Gone => self.delete(node, "its machine was terminated").await,
             Existence::Present(machine) if machine.stopped && !node.is_tainted_as_shut_down() => {
                 self.set_shut_down(node, true).await
             }

@@ -47,13 +47,22 @@ pub struct Report {
     /// Something in the cloud was written.
     pub changed: bool,
     pub problems: Vec<Problem>,
+    /// The turn ended before it could tell what is wrong, so no problems is not good news.
+    pub inconclusive: bool,
     pub node_problems: Vec<(Arc<Node>, Problem)>,
 }
 
 impl Report {
     pub fn new(outcome: Outcome) -> Self {
         let (problems, node_problems) = (Vec::new(), Vec::new());
-        Self { outcome, address: Address::Unchanged, changed: false, problems, node_problems }
+        Self {
+            outcome,
+            address: Address::Unchanged,
+            changed: false,
+            inconclusive: false,
+            problems,
+            node_problems,
+        }
     }
 }
 

@@ -177,7 +177,7 @@ impl<P: LoadBalancers> Controller<P> {
         }
         problems.retain(|problem| problem.reason.lasts());
         // A partial turn has not met the failure that the condition reports, so it cannot clear it.
-        if scope == Scope::NodesOnly {
+        if scope == Scope::NodesOnly || (report.inconclusive && problems.is_empty()) {
             return Ok(());
         }
         self.write(service, |change| change.address(&report.address).problems(problems)).await?;

@@ -6,6 +6,7 @@
 mod guard;
 mod tls;
 
+use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -24,7 +25,7 @@ use hyper_util::rt::TokioIo;
 use prometheus::{TEXT_FORMAT, TextEncoder};
 use socket2::{Domain, Socket, Type};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::Semaphore;
+use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
@@ -80,20 +81,29 @@ fn listen(flags: &ServingFlags) -> io::Result<TcpListener> {
     }
 }
 
+/// When full, the oldest connection gives way. If new ones waited instead, anyone could fail the
+/// liveness probe by holding connections open.
 async fn accept(listener: TcpListener, acceptor: TlsAcceptor, endpoints: Arc<Endpoints>) {
-    let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-    while let Ok(slot) = slots.clone().acquire_owned().await {
+    let mut connections = VecDeque::<JoinHandle<()>>::new();
+    loop {
         let Ok((stream, peer)) = listener.accept().await else {
             sleep(ACCEPT_PAUSE).await;
             continue;
         };
+        connections.retain(|connection| !connection.is_finished());
+        if connections.len() == MAX_CONNECTIONS
+            && let Some(oldest) = connections.pop_front()
+        {
+            oldest.abort();
+            // Its socket closes when the task ends.
+            oldest.await.ok();
+        }
         let (acceptor, endpoints) = (acceptor.clone(), endpoints.clone());
-        tokio::spawn(async move {
+        connections.push_back(tokio::spawn(async move {
             if let Err(error) = converse(stream, &acceptor, &endpoints).await {
                 tracing::debug!(%peer, %error, "an HTTPS connection failed");
             }
-            drop(slot);
-        });
+        }));
     }
 }
 

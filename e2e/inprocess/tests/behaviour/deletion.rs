@@ -358,3 +358,15 @@ async fn a_delete_that_cannot_yet_find_what_reads_show_is_tried_again() {
         world.assert_nothing_left();
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn reads_that_disagree_about_a_load_balancer_are_retried_without_a_warning() {
+    let world = World::running();
+    let web = world.create(Network.web()).await;
+    world.restart().await;
+    let lagging = Match::action("DescribeListeners").times(2);
+    world.aws.fail(lagging, StatusCode::BAD_REQUEST, "LoadBalancerNotFound");
+    world.remove(&web).await;
+    world.assert_nothing_left();
+    assert_eq!(world.warnings(&web), [""; 0]);
+}

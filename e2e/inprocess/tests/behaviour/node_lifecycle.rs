@@ -279,3 +279,14 @@ async fn two_regions_each_look_after_their_own_nodes() {
     }
     assert_eq!(first.logged_warnings(), [""; 0]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_ready_node_is_kept_even_if_the_machine_that_it_names_is_terminated() {
+    let (world, instance, node) = one_node().await;
+    world.aws.set_instance_state(&instance.id, InstanceState::Terminated).unwrap();
+    sleep(3 * GRACE).await;
+    assert!(node.exists());
+
+    node.set_ready(false);
+    assert!(world.until_deleted(&node).await < PROMPTLY);
+}

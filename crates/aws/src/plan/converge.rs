@@ -15,11 +15,10 @@ use crate::spec::{self, Annotation, Spec};
 
 /// Brings AWS to what the Service asks for.
 pub fn converge(situation: Situation<'_>, around: Surroundings<'_>, spec: &Spec) -> Plan {
-    let mut plan = Plan::new(situation.record);
+    let mut plan = Plan::recording_what_exists(situation);
     plan.record.deleting = false;
     plan.record.settings.extend(&spec.settings);
-    plan.record.node_rules.extend(situation.resources.all_anchors());
-    plan.record.target_groups.extend(situation.own_target_groups().cloned());
+
     tags::record_intent(&mut plan.record, situation, spec);
     let mut planner =
         Planner { situation, around, spec, live: situation.resources.frame(spec.kind), plan };

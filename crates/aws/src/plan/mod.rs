@@ -96,6 +96,14 @@ impl Plan {
         plan
     }
 
+    /// For a plan that may detach or delete things, after which only the record can find the rest.
+    fn recording_what_exists(situation: Situation<'_>) -> Self {
+        let mut plan = Self::new(situation.record);
+        plan.record.node_rules.extend(situation.resources.all_anchors());
+        plan.record.target_groups.extend(situation.own_target_groups().cloned());
+        plan
+    }
+
     /// With no step to take, the state is reached as soon as its preconditions are.
     fn add(&mut self, step: impl Into<Option<Step>>, needs: &[&Reached]) -> Reached {
         self.add_after(step, needs, &[])
@@ -153,9 +161,7 @@ fn add_following(plan: &mut Plan, situation: Situation<'_>, around: Surroundings
 
 /// Deletes everything. The load balancer goes first: if it is protected, it keeps working.
 pub fn remove(situation: Situation<'_>) -> Plan {
-    let mut plan = Plan::new(situation.record);
-    plan.record.node_rules.extend(situation.resources.all_anchors());
-    plan.record.target_groups.extend(situation.own_target_groups().cloned());
+    let mut plan = Plan::recording_what_exists(situation);
     plan.record.security_group |= situation.own_groups().next().is_some();
     plan.record.deleting |= situation.resources.has_load_balancer();
     let gone: Reached = situation

@@ -9,7 +9,6 @@ use futures::future::join;
 use tokio::time::Instant;
 
 use super::pass::{Pass, served_kind};
-use crate::api::Aws;
 use crate::execute::Run;
 use crate::gateway::{Cause, Result};
 use crate::model::{InstanceId, Kind};
@@ -151,8 +150,7 @@ impl Pass<'_> {
     /// Reads what only this spec makes relevant. Returns whether enough is known to converge.
     async fn observe_details(&mut self, spec: &Spec) -> bool {
         let (provider, name) = (self.provider, &self.name);
-        let (aws, observer) =
-            (Aws { clients: &provider.clients, caller: &self.caller }, &provider.observer);
+        let (aws, observer) = (provider.aws(&self.caller), &provider.observer);
         let (resources, record) = (&mut self.memory.resources, &self.memory.record);
         let essential = async {
             // Twice, because finding a name taken brings its fallback into play.
@@ -259,9 +257,7 @@ impl Pass<'_> {
 
 async fn read_subnets(provider: &super::Provider, since: Instant) -> Result<()> {
     let read = |caller| async move {
-        let found = Aws { clients: &provider.clients, caller: &caller }
-            .subnets(&provider.cluster.vpc)
-            .await?;
+        let found = provider.aws(&caller).subnets(&provider.cluster.vpc).await?;
         Ok(found.into_iter().map(|subnet| (subnet.id.clone(), subnet)).collect())
     };
     provider.subnets.get(since, read).await.map(drop)

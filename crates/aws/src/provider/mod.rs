@@ -18,11 +18,11 @@ use evenkeel_core::service::Service;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::api::Clients;
 use crate::api::connect::{ConnectError, connect};
+use crate::api::{Aws, Clients};
 use crate::cluster::{Cluster, load_balancer_name};
 use crate::config::CloudConfig;
-use crate::gateway::{Gateway, RateLimit};
+use crate::gateway::{Caller, Gateway, RateLimit};
 use crate::instances::Instances;
 use crate::machines::{Finder, Router, Tagger};
 use crate::memory::Memory;
@@ -92,6 +92,10 @@ impl Provider {
     /// Resolves once every call to AWS has failed for three minutes. Another replica may do better.
     pub fn unreachable(&self) -> impl Future<Output = ()> + use<> {
         self.clients.gateway.unreachable()
+    }
+
+    fn aws<'a>(&'a self, caller: &'a Caller) -> Aws<'a> {
+        Aws { clients: &self.clients, caller }
     }
 }
 

@@ -7,7 +7,6 @@ use evenkeel_core::provider::{Detail, Existence, Machines, RouteResults, Routes,
 use evenkeel_core::queue::Turn;
 
 use super::Provider;
-use crate::api::Aws;
 use crate::gateway::Caller;
 use crate::machines;
 
@@ -37,11 +36,5 @@ impl Machines for Provider {
 impl Routes for Provider {
     async fn sync_routes(&self, nodes: &[Arc<Node>], turn: &Turn) -> Result<RouteResults, String> {
         self.router.sync(self.aws(&Caller::new(turn.clone())), &self.cluster, nodes).await
-    }
-}
-
-impl Provider {
-    fn aws<'a>(&'a self, caller: &'a Caller) -> Aws<'a> {
-        Aws { clients: &self.clients, caller }
     }
 }

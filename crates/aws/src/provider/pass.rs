@@ -80,7 +80,7 @@ impl<'a> Pass<'a> {
     /// Reads whatever is stale.
     pub async fn observe(&mut self) -> Result<()> {
         let provider = self.provider;
-        let aws = Aws { clients: &provider.clients, caller: &self.caller };
+        let aws = provider.aws(&self.caller);
         let groups = provider.groups.refresh(aws.clients, self.memory.fresh_since);
         if self.memory.stale {
             let began = Instant::now();
@@ -164,7 +164,7 @@ impl<'a> Pass<'a> {
         let provider = self.provider;
         self.memory.record.clone_from(&plan.record);
         let executor = Executor {
-            aws: Aws { clients: &provider.clients, caller: &self.caller },
+            aws: provider.aws(&self.caller),
             cluster: &provider.cluster,
             groups: &provider.groups,
             node_groups: &provider.node_groups,

@@ -96,22 +96,12 @@ impl<P: LoadBalancers> Controller<P> {
             && finished
             && self.progress.lock().remove(&service.key).is_some();
         if served && (was_edit || service.marks.ingress.is_empty()) {
-            self.context.events.normal(
-                Source::Services,
-                service,
-                "EnsuredLoadBalancer",
-                "Ensured load balancer",
-            );
+            self.note(service, "EnsuredLoadBalancer", "Ensured load balancer");
         } else if report.changed
             && report.outcome != Outcome::Failed
             && !service.marks.ingress.is_empty()
         {
-            self.context.events.normal(
-                Source::Services,
-                service,
-                "UpdatedLoadBalancer",
-                "Updated load balancer",
-            );
+            self.note(service, "UpdatedLoadBalancer", "Updated load balancer");
         }
         Ok(report.outcome)
     }
@@ -137,12 +127,7 @@ impl<P: LoadBalancers> Controller<P> {
                 .await?;
                 self.cache.lock().disengage(service);
 
-                self.context.events.normal(
-                    Source::Services,
-                    service,
-                    "DeletedLoadBalancer",
-                    "Deleted load balancer",
-                );
+                self.note(service, "DeletedLoadBalancer", "Deleted load balancer");
             }
             _ if turn.is_obsolete() => {}
             _ => self.publish(service, &mut report, turn.scope).await?,
@@ -150,11 +135,15 @@ impl<P: LoadBalancers> Controller<P> {
         Ok(report.outcome)
     }
 
+    fn note(&self, service: &Service, reason: &str, message: &str) {
+        self.context.events.normal(Source::Services, service, reason, message);
+    }
+
     /// Emits the opening Event once per edit, however many turns the edit takes.
     fn announce(&self, service: &Service, reason: &str, message: &str) {
         if let Some(progress @ Progress::Edited) = self.progress.lock().get_mut(&service.key) {
             *progress = Progress::Announced;
-            self.context.events.normal(Source::Services, service, reason, message);
+            self.note(service, reason, message);
         }
     }
 

@@ -4,6 +4,15 @@ use crate::prelude::*;
 
 const TEN_MINUTES: Duration = Duration::from_mins(10);
 
+/// The Service is deleted between one leader's crash and the next one's start.
+async fn assert_a_new_leader_removes(world: &World, service: &Service) {
+    world.crash();
+    world.delete(service);
+    world.start();
+    world.until_released(service).await;
+    world.assert_nothing_left();
+}
+
 #[tokio::test(start_paused = true)]
 async fn deleting_a_service_removes_everything_made_for_it() {
     for (kind, config) in VARIANTS {
@@ -309,11 +318,7 @@ async fn a_service_deleted_while_a_new_leader_cannot_yet_read_its_resources_leak
         world.aws.configure(|it| it.lag = Lag::fixed_for_reads(Duration::from_mins(1)));
         let web = world.apply(kind.web());
         world.until_served(&web).await;
-        world.crash();
-        world.delete(&web);
-        world.start();
-        world.until_released(&web).await;
-        world.assert_nothing_left();
+        assert_a_new_leader_removes(&world, &web).await;
     }
 }
 
@@ -351,11 +356,7 @@ async fn a_delete_that_cannot_yet_find_what_reads_show_is_tried_again() {
         let hold = world.aws.hold_reply(Match::action(action));
         let web = world.apply(kind.web());
         world.until_held(&hold).await;
-        world.crash();
-        world.delete(&web);
-        world.start();
-        world.until_released(&web).await;
-        world.assert_nothing_left();
+        assert_a_new_leader_removes(&world, &web).await;
     }
 }
 
